@@ -1,0 +1,1 @@
+"""A notebook debugger for `tf.function`."""
