@@ -1,0 +1,127 @@
+"""Loops over the first axis of some tensors. `scan` is differentiable to any order."""
+
+from collections.abc import Callable
+from functools import partial
+
+import tensorflow as tf
+
+from tfdebug_ext.layers._autodiff import Tensor, Tensors, copies, off_tape, regroup, with_gradient
+
+# (carry, one slice of each sequence, constants) -> (next carry, one slice of each output)
+Step = Callable[[Tensors, Tensors, Tensors], tuple[Tensors, Tensors]]
+
+
+def unrolled_scan(
+    step: Step, carry: Tensors, sequences: Tensors, constants: Tensors
+) -> tuple[Tensors, Tensors]:
+    """A Python loop, left to TensorFlow's own differentiation."""
+    outputs = []
+    for slices in zip(*map(tf.unstack, sequences), strict=True):
+        carry, output = step(carry, list(slices), constants)
+        outputs.append(output)
+    return carry, [tf.stack(column) for column in zip(*outputs, strict=True)]
+
+
+def list_scan(
+    step: Step, carry: Tensors, sequences: Tensors, constants: Tensors
+) -> tuple[Tensors, Tensors]:
+    """A loop on TensorLists, whose gradient also reaches whatever `step` closes over."""
+
+    def advance(previous: tuple[Tensors, Tensors], slices: Tensors) -> tuple[Tensors, Tensors]:
+        return step(previous[0], slices, constants)
+
+    _, outputs = step(carry, [sequence[0] for sequence in sequences], constants)
+    carries, outputs = tf.scan(advance, sequences, (carry, outputs))
+    return [history[-1] for history in carries], outputs
+
+
+def dense_loop(
+    step: Step, carry: Tensors, sequences: Tensors, constants: Tensors, reverse: bool = False
+) -> tuple[Tensors, Tensors]:
+    """A graph loop that carries only dense tensors, and that no tape sees."""
+    carry, sequences, constants = regroup(
+        off_tape([*carry, *sequences, *constants]), carry, sequences
+    )
+    length = dimensions(sequences[0])[0]
+
+    def step_at(time: Tensor, carry: Tensors) -> tuple[Tensors, Tensors]:
+        return step(carry, [tf.gather(sequence, time) for sequence in sequences], constants)
+
+    def body(count: Tensor, carry: Tensors, buffers: Tensors) -> tuple[Tensor, Tensors, Tensors]:
+        time = length - 1 - count if reverse else count
+        following, outputs = step_at(time, carry)
+        for new, old in zip(following, carry, strict=True):
+            new.set_shape(old.shape)
+        # Nothing else reads a buffer, so the write is in place and the loop linear in its length.
+        index = tf.reshape(time, [1, 1])
+        buffers = [
+            tf.tensor_scatter_nd_update(buffer, index, tf.expand_dims(output, 0))
+            for buffer, output in zip(buffers, outputs, strict=True)
+        ]
+        return count + 1, following, buffers
+
+    # Only the shapes of this step are used.
+    _, samples = step_at(0, carry)
+    buffers = [tf.zeros([length, *dimensions(sample)], sample.dtype) for sample in samples]
+    _, carry, buffers = tf.while_loop(
+        lambda count, *_: count < length,
+        body,
+        (0, carry, buffers),
+        maximum_iterations=length,
+    )
+    return carry, buffers
+
+
+def scan(
+    step: Step, carry: Tensors, sequences: Tensors, constants: Tensors, reverse: bool = False
+) -> tuple[Tensors, Tensors]:
+    """`dense_loop` with a gradient, which is made of scans and so has one too."""
+    final, outputs = dense_loop(step, carry, sequences, constants, reverse)
+    pullback = partial(scan_pullback, step, len(carry), len(sequences), reverse)
+    attached = with_gradient([*final, *outputs], [*carry, *sequences, *constants], pullback)
+    final, outputs = regroup(attached, final)
+    return final, outputs
+
+
+def scan_pullback(
+    step: Step, carried: int, scanned: int, reverse: bool, inputs: Tensors, cotangents: Tensors
+) -> Tensors:
+    """The gradient of a scan in its carry, sequences and constants, from those alone."""
+    carry, sequences, constants = regroup(inputs, range(carried), range(scanned))
+    d_final, d_outputs = regroup(cotangents, carry)
+
+    def remember(carry: Tensors, slices: Tensors, constants: Tensors) -> tuple[Tensors, Tensors]:
+        return step(carry, slices, constants)[0], carry
+
+    def step_back(totals: Tensors, saved: Tensors, constants: Tensors) -> tuple[Tensors, Tensors]:
+        d_carry, d_constants = regroup(totals, range(carried))
+        carry, slices, d_output = regroup(copies(saved), range(carried), range(scanned))
+        constants = copies(constants)
+        sources = [*carry, *constants, *(each for each in slices if each.dtype.is_floating)]
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            tape.watch(sources)
+            following, output = step(carry, slices, constants)
+            targets = copies([*following, *output])
+        gradients = tape.gradient(targets, sources, [*d_carry, *d_output], "zero")
+        d_carry, shares, d_slices = regroup(gradients, carry, constants)
+        return [*d_carry, *map(tf.add, d_constants, shares)], d_slices
+
+    _, history = scan(remember, carry, sequences, constants, reverse)
+    totals, d_floats = scan(
+        step_back,
+        [*d_final, *map(tf.zeros_like, constants)],
+        [*history, *sequences, *d_outputs],
+        constants,
+        not reverse,
+    )
+    d_carry, d_constants = regroup(totals, carry)
+    remaining = iter(d_floats)
+    d_sequences = [next(remaining) if each.dtype.is_floating else None for each in sequences]
+    return [*d_carry, *d_sequences, *d_constants]
+
+
+def dimensions(tensor: Tensor) -> Tensors:
+    """The size of each axis: an int where it is known, a scalar tensor elsewhere."""
+    return [
+        tf.shape(tensor)[axis] if size is None else size for axis, size in enumerate(tensor.shape)
+    ]
