@@ -18,8 +18,20 @@ def regroup(flat: Sequence[Tensor], *likes: Sequence[object]) -> list[Tensors]:
 
 
 def copies(tensors: Sequence[Tensor]) -> Tensors:
-    """Distinct tensors of the current graph: a tape confuses the roles of one that has two."""
+    """Distinct tensors of the current graph: one tensor in two roles has only one gradient."""
     return [tf.identity(tensor) for tensor in tensors]
+
+
+def pull(targets: Tensors, sources: Tensors, cotangents: Tensors) -> Tensors:
+    """Gradients within one step, None where there is no path.
+
+    A tape would not do: it records nothing while a ForwardAccumulator is deriving a tangent.
+    """
+    return list(tf.gradients(copies(targets), sources, cotangents))
+
+
+def or_zeros(gradient: Tensor | None, like: Tensor) -> Tensor:
+    return tf.zeros_like(like) if gradient is None else tf.convert_to_tensor(gradient)
 
 
 def off_tape(tensors: Tensors) -> Tensors:

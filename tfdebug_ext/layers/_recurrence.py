@@ -13,7 +13,15 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfdebug_ext.layers._autodiff import Tensor, Tensors, copies, regroup, with_gradient
+from tfdebug_ext.layers._autodiff import (
+    Tensor,
+    Tensors,
+    copies,
+    or_zeros,
+    pull,
+    regroup,
+    with_gradient,
+)
 from tfdebug_ext.layers._scan import Step, dense_loop, scan, scan_pullback
 
 # (index of the stage, operand) -> the stage's sum
@@ -146,19 +154,15 @@ class _Recurrence:
             factors.append(operand)
             return sums[index]
 
-        with tf.GradientTape(persistent=True, watch_accessed_variables=False) as tape:
-            tape.watch(sources)
-            following = copies(self.cell(states, now.extras, now.dropouts, stage))
-            ends = copies(factors)
-
+        following = self.cell(states, now.extras, now.dropouts, stage)
         live = _select(now.masks, d_following, [tf.zeros([], sums[0].dtype)] * len(states))
-        totals = tape.gradient(following, sources, live)
+        totals = pull(following, sources, live)
         for index in reversed(range(len(sums))):
-            d_sum = _or_zeros(totals[len(states) + index], sums[index])
+            d_sum = or_zeros(totals[len(states) + index], sums[index])
             d_factor = tf.matmul(d_sum, now.kernels[index], transpose_b=True)
-            totals = list(map(_add, totals, tape.gradient(ends[index], sources, d_factor)))
+            totals = list(map(_add, totals, pull([factors[index]], sources, [d_factor])))
 
-        d_states, d_slices = regroup(list(map(_or_zeros, totals, sources)), states)
+        d_states, d_slices = regroup(list(map(or_zeros, totals, sources)), states)
         d_states = _select(now.masks, d_states, d_following)
         if d_before:
             d_states[0] += d_before[0]
@@ -179,10 +183,6 @@ def _add(left: Tensor | None, right: Tensor | None) -> Tensor | None:
     if left is None or right is None:
         return right if left is None else left
     return tf.add(left, right)
-
-
-def _or_zeros(gradient: Tensor | None, like: Tensor) -> Tensor:
-    return tf.zeros_like(like) if gradient is None else tf.convert_to_tensor(gradient)
 
 
 def _rows(sequence: Tensor) -> Tensor:

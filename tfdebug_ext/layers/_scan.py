@@ -5,7 +5,16 @@ from functools import partial
 
 import tensorflow as tf
 
-from tfdebug_ext.layers._autodiff import Tensor, Tensors, copies, off_tape, regroup, with_gradient
+from tfdebug_ext.layers._autodiff import (
+    Tensor,
+    Tensors,
+    copies,
+    off_tape,
+    or_zeros,
+    pull,
+    regroup,
+    with_gradient,
+)
 
 # (carry, one slice of each sequence, constants) -> (next carry, one slice of each output)
 Step = Callable[[Tensors, Tensors, Tensors], tuple[Tensors, Tensors]]
@@ -98,12 +107,11 @@ def scan_pullback(
         carry, slices, d_output = regroup(copies(saved), range(carried), range(scanned))
         constants = copies(constants)
         sources = [*carry, *constants, *(each for each in slices if each.dtype.is_floating)]
-        with tf.GradientTape(watch_accessed_variables=False) as tape:
-            tape.watch(sources)
-            following, output = step(carry, slices, constants)
-            targets = copies([*following, *output])
-        gradients = tape.gradient(targets, sources, [*d_carry, *d_output], "zero")
-        d_carry, shares, d_slices = regroup(gradients, carry, constants)
+        following, output = step(carry, slices, constants)
+        gradients = pull([*following, *output], sources, [*d_carry, *d_output])
+        d_carry, shares, d_slices = regroup(
+            list(map(or_zeros, gradients, sources)), carry, constants
+        )
         return [*d_carry, *map(tf.add, d_constants, shares)], d_slices
 
     _, history = scan(remember, carry, sequences, constants, reverse)

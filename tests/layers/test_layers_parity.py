@@ -1,0 +1,170 @@
+"""The drop-ins compute what the stock layers compute."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from layers.layer_twins import (
+    CLASSES,
+    MASK,
+    UNITS,
+    X,
+    assert_same,
+    graph,
+    initial_states,
+    outputs_and_gradients,
+    twins,
+    variant_ops,
+)
+
+pytestmark = pytest.mark.filterwarnings("ignore:Layer .* was passed an input with a mask")
+kinds = pytest.mark.parametrize("kind", CLASSES)
+
+ALL = {"return_sequences": True, "return_state": True}
+SHARED = [
+    {},
+    ALL,
+    {"zero_output_for_mask": True, "go_backwards": True, "use_bias": False},
+    {**ALL, "zero_output_for_mask": True, "go_backwards": True},
+    {**ALL, "activation": "softmax", "recurrent_activation": "hard_sigmoid"},
+    {**ALL, "dropout": 0.4, "seed": 3},
+    {**ALL, "dropout": 0.4, "recurrent_dropout": 0.3},
+]
+CASES = [
+    *((kind, options) for kind in CLASSES for options in SHARED),
+    ("lstm", {"unit_forget_bias": False, "activation": None}),
+    ("lstm", {"activation": lambda x: x / (1 + x * x)}),
+    ("lstm", {"dropout": 0.4, "implementation": 1, "use_cudnn": False}),
+    ("lstm", {"dropout": 1.0, "recurrent_dropout": 1.0}),
+    ("lstm", {**ALL, "unroll": True}),
+    ("gru", {**ALL, "unroll": True, "zero_output_for_mask": True, "go_backwards": True}),
+    ("gru", {**ALL, "reset_after": False}),
+    ("gru", {"reset_after": False, "recurrent_dropout": 0.3}),
+]
+
+
+@pytest.mark.parametrize(("kind", "options"), CASES)
+def test_outputs_and_gradients(kind, options):
+    stock, ours = twins(kind, **options)
+    assert_same(ours.get_weights(), stock.get_weights(), tolerance=0)
+    states = initial_states(kind)
+
+    def run(layer):
+        return outputs_and_gradients(layer, states=states, training=True)
+
+    traced = graph(run).get_concrete_function(ours)
+    assert not variant_ops(traced)
+    assert_same(traced(), run(stock))
+    assert_same(run(ours), run(stock))
+
+
+@kinds
+def test_without_a_mask(kind):
+    stock, ours = twins(kind, **ALL)
+    got = graph(outputs_and_gradients)(ours, mask=None)
+    assert_same(got, outputs_and_gradients(stock, mask=None))
+
+
+@pytest.mark.parametrize(("kind", "jit"), [("lstm", False), ("gru", False), ("lstm", True)])
+def test_unknown_batch_and_length(kind, jit):
+    stock, ours = twins(kind, **ALL)
+    signature = [tf.TensorSpec([None, None, 2]), tf.TensorSpec([None, None], tf.bool)]
+    run = graph(
+        lambda x, mask: outputs_and_gradients(ours, x, mask),
+        input_signature=signature,
+        jit_compile=jit,
+    )
+    for x, mask in [(X, MASK), (X[:2, :1], MASK[:2, :1])]:
+        assert_same(run(x, mask), outputs_and_gradients(stock, x, mask))
+
+
+@kinds
+def test_nan_in_masked_steps_does_not_spread(kind):
+    stock, ours = twins(kind, **ALL)
+    holed = tf.where(MASK[..., None], X, np.nan)
+    assert_same(graph(outputs_and_gradients)(ours, holed), outputs_and_gradients(stock))
+
+
+@pytest.mark.parametrize("mask", [MASK.numpy(), tf.cast(MASK, tf.float32), MASK[..., None], [MASK]])
+def test_forms_of_mask(mask):
+    stock, ours = twins("lstm")
+    assert_same(ours(X, mask=mask), stock(X, mask=MASK))
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "tolerance"),
+    [("lstm", "float64", 1e-6), ("lstm", "mixed_float16", 2e-2), ("gru", "mixed_bfloat16", 1e-1)],
+)
+def test_dtypes(kind, dtype, tolerance):
+    stock, ours = twins(kind, dtype=dtype, recurrent_dropout=0.2, **ALL)
+    got = graph(outputs_and_gradients)(ours, training=True)
+    assert_same(got, outputs_and_gradients(stock, training=True), tolerance)
+
+
+@kinds
+def test_dropout_is_fresh_and_stays_in_step_with_stock(kind):
+    stock, ours = twins(kind, dropout=0.4, recurrent_dropout=0.4)
+    run = graph(lambda training: ours(X, training=training))
+    modes = [True, False, True]
+    got = [run(training) for training in modes]
+    assert_same(got, [stock(X, training=training) for training in modes])
+    assert not np.allclose(got[0], got[2])
+
+
+def test_a_failed_trace_leaves_no_dropout_mask_behind():
+    fragile = [True]
+
+    def activation(x):
+        if fragile:
+            raise RuntimeError("interrupted")
+        return tf.tanh(x)
+
+    _, ours = twins("lstm", activation=activation, dropout=0.5, recurrent_dropout=0.5)
+    with pytest.raises(RuntimeError, match="interrupted"):
+        graph(lambda: ours(X, training=True))()
+    fragile.clear()
+    held = tf.nest.flatten([*vars(ours).values(), *vars(ours.cell).values()])
+    assert not [each for each in held if tf.is_symbolic_tensor(each)]
+    assert np.isfinite(ours(X, training=True)).all()
+
+
+@kinds
+def test_stateful(kind):
+    stock, ours = twins(kind, stateful=True)
+    run = graph(lambda: ours(X, mask=MASK))
+    assert_same([run(), run()], [stock(X, mask=MASK), stock(X, mask=MASK)])
+    assert_same(ours.states, stock.states)
+    ours.reset_state()
+    stock.reset_state()
+    assert_same(run(), stock(X, mask=MASK))
+    with pytest.raises(ValueError, match="batch size"):
+        ours(X[:2])
+
+
+def test_an_activation_with_weights_gets_their_gradient():
+    def make(cls):
+        layer = cls(UNITS, keras.layers.PReLU("random_normal"), **ALL)
+        layer(X)
+        return layer
+
+    stock, ours = twins("lstm", make)
+    assert len(ours.trainable_variables) == 4
+    assert_same(graph(outputs_and_gradients)(ours), outputs_and_gradients(stock))
+
+
+def test_an_activation_that_closes_over_a_tensor_gets_its_gradient():
+    def run(layer, slope):
+        with tf.GradientTape() as tape:
+            tape.watch(slope)
+            layer.cell.activation = lambda x: tf.tanh(slope * x)
+            output = layer(X, mask=MASK)
+        return tape.gradient(output, slope)
+
+    stock, ours = twins("gru")
+    assert_same(graph(run)(ours, tf.constant(0.7)), run(stock, tf.constant(0.7)))
+
+
+def test_unrolling_needs_a_length():
+    _, ours = twins("lstm", unroll=True)
+    with pytest.raises(ValueError, match="Cannot unroll"):
+        graph(ours).get_concrete_function(tf.TensorSpec([1, None, 2]))
