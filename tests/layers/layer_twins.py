@@ -19,6 +19,11 @@ def normal(*shape, seed=0):
 X = normal(*MASK.shape, 2)
 
 
+def long_batch(length):
+    """Inputs and a mask with holes. Past 8 steps, and again past 64, a loop nests deeper."""
+    return normal(2, length, 2), normal(2, length, seed=1) > -0.7
+
+
 def twins(kind, make=None, **options):
     """The stock layer and the drop-in, each made from the same seed by `make(cls)`."""
     layers = []

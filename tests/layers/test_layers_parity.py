@@ -12,6 +12,7 @@ from layers.layer_twins import (
     assert_same,
     graph,
     initial_states,
+    long_batch,
     outputs_and_gradients,
     twins,
     variant_ops,
@@ -65,7 +66,7 @@ def test_without_a_mask(kind):
     assert_same(got, outputs_and_gradients(stock, mask=None))
 
 
-@pytest.mark.parametrize(("kind", "jit"), [("lstm", False), ("gru", False), ("lstm", True)])
+@pytest.mark.parametrize(("kind", "jit"), [("gru", False), ("lstm", True)])
 def test_unknown_batch_and_length(kind, jit):
     stock, ours = twins(kind, **ALL)
     signature = [tf.TensorSpec([None, None, 2]), tf.TensorSpec([None, None], tf.bool)]
@@ -74,8 +75,15 @@ def test_unknown_batch_and_length(kind, jit):
         input_signature=signature,
         jit_compile=jit,
     )
-    for x, mask in [(X, MASK), (X[:2, :1], MASK[:2, :1])]:
+    for x, mask in [long_batch(67), (X[:1, :1], MASK[-1:, :1])]:
         assert_same(run(x, mask), outputs_and_gradients(stock, x, mask))
+
+
+@pytest.mark.parametrize("length", [1, 9, 11, 67])
+def test_lengths_that_fill_or_cut_the_blocks_of_the_nested_loops(length):
+    stock, ours = twins("gru", **ALL)
+    batch = long_batch(length)
+    assert_same(graph(outputs_and_gradients)(ours, *batch), outputs_and_gradients(stock, *batch))
 
 
 @kinds

@@ -1,7 +1,7 @@
 """The LSTM and GRU equations, in the stages that `_recurrence` asks for.
 
 Each gate has its own mask under recurrent dropout, and so its own stage. Otherwise the gates
-that share an operand share a stage.
+that share a factor share a stage.
 """
 
 from collections.abc import Callable

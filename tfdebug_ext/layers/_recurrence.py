@@ -1,9 +1,9 @@
 """Runs a gated cell over time, with a first derivative that keeps the weights out of the loop.
 
-A cell meets its recurrent weights only in stages of the form `drive[t] + operand @ kernel`.
-The forward loop saves each stage's sum. The backward loop finds the gradient of that sum, which
-is also the drive's, and one product after the loop gives the kernel's. Adding up the kernel's
-gradient step by step would, under pfor, carry a whole kernel per row through the loop.
+A cell meets its recurrent weights only in stages of the form `drive[t] + factor @ kernel`.
+The forward loop saves only the states. The backward loop finds the gradient of each stage's sum,
+which is also the drive's, and one product after the loop gives the kernel's. Adding up the
+kernel's gradient step by step would, under pfor, carry a whole kernel per row through the loop.
 """
 
 from collections.abc import Callable
@@ -22,9 +22,9 @@ from tfdebug_ext.layers._autodiff import (
     regroup,
     with_gradient,
 )
-from tfdebug_ext.layers._scan import Step, dense_loop, scan, scan_pullback
+from tfdebug_ext.layers._scan import Step, dense_loop, dimensions, scan, scan_pullback
 
-# (index of the stage, operand) -> the stage's sum
+# (index of the stage, factor) -> the stage's sum
 Stage = Callable[[int, Tensor], Tensor]
 # (states, one slice of each extra sequence, dropout masks, stage) -> next states.
 # It calls each stage once and in order. The first state is the cell's output.
@@ -64,14 +64,12 @@ def recur(
     """
     recurrence = _Recurrence(cell, tuple(map(len, operands)), all_outputs)
     if loop is None:
-        final, before = recurrence.run(operands)
+        final, outputs = recurrence.run(operands)
     else:
-        final, before = loop(
+        final, outputs = loop(
             recurrence.step, operands.states, operands.sequences, operands.constants
         )
-    if not all_outputs:
-        return final, None
-    return final, tf.concat([before[0][1:], tf.expand_dims(final[0], 0)], axis=0)
+    return final, outputs[0] if all_outputs else None
 
 
 @dataclass(frozen=True)
@@ -85,76 +83,98 @@ class _Recurrence:
     def run(self, operands: Operands) -> tuple[Tensors, Tensors]:
         inputs = operands.flat
         states, sequences, constants = operands.states, operands.sequences, operands.constants
-        final, saved = dense_loop(self.saving_step, states, sequences, constants)
-        # What is saved depends on the inputs, and a second derivative has to know how. With a
-        # gradient apart from the outputs', it costs a first derivative nothing.
-        tracked = with_gradient(saved, inputs, self.saved_pullback)
-        values = [*final, saved[0]] if self.all_outputs else final
-        final, before = regroup(with_gradient(values, [*inputs, *tracked], self.pullback), final)
-        return final, before
+        final, history = dense_loop(self.saving_step, states, sequences, constants)
+        values = list(final)
+        if self.all_outputs:
+            values.append(tf.concat([history[0][1:], tf.expand_dims(final[0], 0)], axis=0))
+        # The history depends on the inputs, and a second derivative has to know how. With a
+        # gradient apart from the outputs', that costs a first derivative nothing.
+        history = with_gradient(history, inputs, self.history_pullback)
+        final, outputs = regroup(with_gradient(values, [*inputs, *history], self.pullback), final)
+        return final, outputs
 
     def unflatten(self, flat: Tensors) -> tuple[Operands, Tensors]:
         *fields, rest = regroup(flat, *map(range, self.counts))
         return Operands(*fields), rest
 
+    def evaluate(self, now: Operands) -> tuple[Tensors, Tensors, Tensors]:
+        """One step: the next states, and the factor and the sum of each stage."""
+        factors, sums = [], []
+
+        def stage(index: int, factor: Tensor) -> Tensor:
+            factors.append(factor)
+            sums.append(now.drives[index] + tf.matmul(factor, now.kernels[index]))
+            return sums[-1]
+
+        following = self.cell(now.states, now.extras, now.dropouts, stage)
+        return _select(now.masks, following, now.states), factors, sums
+
     def step(self, states: Tensors, slices: Tensors, constants: Tensors) -> tuple[Tensors, Tensors]:
-        following, saved = self.saving_step(states, slices, constants)
-        return following, saved[:1] if self.all_outputs else []
+        following, _ = self.saving_step(states, slices, constants)
+        return following, following[:1] if self.all_outputs else []
 
     def saving_step(
         self, states: Tensors, slices: Tensors, constants: Tensors
     ) -> tuple[Tensors, Tensors]:
-        """The next states; then the states before the step, and the sum of each stage."""
         now, _ = self.unflatten([*states, *slices, *constants])
-        sums = []
+        return self.evaluate(now)[0], states
 
-        def stage(index: int, operand: Tensor) -> Tensor:
-            sums.append(now.drives[index] + tf.matmul(operand, now.kernels[index]))
-            return sums[-1]
-
-        following = self.cell(states, now.extras, now.dropouts, stage)
-        return _select(now.masks, following, states), [*states, *sums]
-
-    def saved_pullback(self, inputs: Tensors, d_saved: Tensors) -> Tensors:
+    def history_pullback(self, inputs: Tensors, d_history: Tensors) -> Tensors:
         operands, _ = self.unflatten(inputs)
         sizes = len(operands.states), len(operands.sequences)
         d_final = [tf.zeros_like(state) for state in operands.states]
-        return scan_pullback(self.saving_step, *sizes, False, inputs, [*d_final, *d_saved])
+        return scan_pullback(self.saving_step, *sizes, False, inputs, [*d_final, *d_history])
 
     def pullback(self, inputs: Tensors, cotangents: Tensors) -> Tensors:
-        operands, saved = self.unflatten(inputs)
-        d_final, d_before = regroup(cotangents, operands.states)
-        d_states, outputs = scan(
+        operands, history = self.unflatten(inputs)
+        d_final, d_outputs = regroup(cotangents, operands.states)
+        factors, sums = self.replay(operands, history)
+        d_states, d_sequences = scan(
             self.step_back,
             d_final,
-            [*saved, *operands.extras, *operands.masks, *d_before],
+            [*history, *sums, *operands.extras, *operands.masks, *d_outputs],
             operands.constants,
             reverse=True,
         )
-        d_drives, d_extras, derived = regroup(outputs, operands.drives, operands.extras)
-        # Unless dropout intervenes, the first stage's operand is the first state.
-        factors = derived if len(derived) == len(d_drives) else [saved[0], *derived]
         d_kernels = [
-            tf.matmul(_rows(factor), _rows(d_drive), transpose_a=True)
-            for factor, d_drive in zip(factors, d_drives, strict=True)
+            tf.matmul(factor, _rows(d_sequences[index]), transpose_a=True)
+            for index, factor in enumerate(factors)
         ]
-        gradients = [*d_states, *d_drives, *d_extras, *[None] * len(operands.masks), *d_kernels]
+        gradients = [*d_states, *d_sequences, *[None] * len(operands.masks), *d_kernels]
         return gradients + [None] * (len(inputs) - len(gradients))
+
+    def replay(self, operands: Operands, history: Tensors) -> tuple[Tensors, Tensors]:
+        """Each stage's factors, as rows, and its sums: all steps at once, as one large batch."""
+        length, batch, _ = dimensions(history[0])
+        _, factors, sums = self.evaluate(
+            Operands(
+                states=list(map(_rows, history)),
+                drives=list(map(_rows, operands.drives)),
+                extras=list(map(_rows, operands.extras)),
+                masks=[],
+                kernels=operands.kernels,
+                dropouts=[tf.tile(dropout, [length, 1]) for dropout in operands.dropouts],
+            )
+        )
+        return factors, [tf.reshape(each, [length, batch, each.shape[1]]) for each in sums]
 
     def step_back(
         self, d_following: Tensors, slices: Tensors, constants: Tensors
     ) -> tuple[Tensors, Tensors]:
-        """The states' gradient; then the sums' and extras', and the operands not yet saved."""
-        now, d_before = self._unflatten_saved(copies(slices), constants)
+        """The gradient in the states; and in the sums and extras."""
+        slices, d_output = regroup(copies(slices), range(sum(self.counts[:4])))
+        now, _ = self.unflatten([*slices, *constants])
         states, sums = now.states, now.drives
         sources = [*states, *sums, *now.extras]
         factors = []
 
-        def stage(index: int, operand: Tensor) -> Tensor:
-            factors.append(operand)
+        def stage(index: int, factor: Tensor) -> Tensor:
+            factors.append(factor)
             return sums[index]
 
         following = self.cell(states, now.extras, now.dropouts, stage)
+        if d_output:
+            d_following = [d_following[0] + d_output[0], *d_following[1:]]
         live = _select(now.masks, d_following, [tf.zeros([], sums[0].dtype)] * len(states))
         totals = pull(following, sources, live)
         for index in reversed(range(len(sums))):
@@ -163,16 +183,7 @@ class _Recurrence:
             totals = list(map(_add, totals, pull([factors[index]], sources, [d_factor])))
 
         d_states, d_slices = regroup(list(map(or_zeros, totals, sources)), states)
-        d_states = _select(now.masks, d_states, d_following)
-        if d_before:
-            d_states[0] += d_before[0]
-        derived = factors[1:] if factors[0] is states[0] else factors
-        return d_states, [*d_slices, *derived]
-
-    def _unflatten_saved(self, slices: Tensors, constants: Tensors) -> tuple[Operands, Tensors]:
-        """One step's operands, with the sums in place of the drives."""
-        size = sum(self.counts[:4])
-        return self.unflatten([*slices[:size], *constants, *slices[size:]])
+        return _select(now.masks, d_states, d_following), d_slices
 
 
 def _select(masks: Tensors, present: Tensors, absent: Tensors) -> Tensors:

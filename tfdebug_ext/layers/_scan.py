@@ -1,5 +1,6 @@
 """Loops over the first axis of some tensors. `scan` is differentiable to any order."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -18,6 +19,8 @@ from tfdebug_ext.layers._autodiff import (
 
 # (carry, one slice of each sequence, constants) -> (next carry, one slice of each output)
 Step = Callable[[Tensors, Tensors, Tensors], tuple[Tensors, Tensors]]
+
+_BLOCK = 8  # the most trips that one of the nested loops makes, where the length is known
 
 
 def unrolled_scan(
@@ -52,33 +55,72 @@ def dense_loop(
         off_tape([*carry, *sequences, *constants]), carry, sequences
     )
     length = dimensions(sequences[0])[0]
+    counts = _nesting(length)
 
     def step_at(time: Tensor, carry: Tensors) -> tuple[Tensors, Tensors]:
         return step(carry, [tf.gather(sequence, time) for sequence in sequences], constants)
 
-    def body(count: Tensor, carry: Tensors, buffers: Tensors) -> tuple[Tensor, Tensors, Tensors]:
-        time = length - 1 - count if reverse else count
-        following, outputs = step_at(time, carry)
-        for new, old in zip(following, carry, strict=True):
-            new.set_shape(old.shape)
-        # Nothing else reads a buffer, so the write is in place and the loop linear in its length.
-        index = tf.reshape(time, [1, 1])
-        buffers = [
-            tf.tensor_scatter_nd_update(buffer, index, tf.expand_dims(output, 0))
-            for buffer, output in zip(buffers, outputs, strict=True)
-        ]
-        return count + 1, following, buffers
+    # A trial step gives the shapes. It also shows pfor which tensors will come to vary by row,
+    # which it would otherwise learn by converting each loop three times.
+    following, samples = step_at(0, carry)
+    varying = {
+        old.ref(): tf.where(False, new, old) for new, old in zip(following, carry, strict=True)
+    }
+    carry = [varying[each.ref()] for each in carry]
+    samples = [varying.get(each.ref(), each) for each in samples]
+    blanks = [
+        [tf.broadcast_to(each, [*counts[level:], *dimensions(each)]) for each in samples]
+        for level in range(len(counts))
+    ]
 
-    # Only the shapes of this step are used.
-    _, samples = step_at(0, carry)
-    buffers = [tf.zeros([length, *dimensions(sample)], sample.dtype) for sample in samples]
-    _, carry, buffers = tf.while_loop(
-        lambda count, *_: count < length,
-        body,
-        (0, carry, buffers),
-        maximum_iterations=length,
-    )
-    return carry, buffers
+    def run_block(level: int, start: Tensor, carry: Tensors) -> tuple[Tensors, Tensors]:
+        if level == len(counts):
+            return step_at(start, carry)
+        span = math.prod(counts[level + 1 :])
+        parts = tf.minimum(counts[level], (length - start + span - 1) // span)
+
+        def body(done: Tensor, carry: Tensors, blocks: Tensors) -> tuple[Tensor, Tensors, Tensors]:
+            part = parts - 1 - done if reverse else done
+            following, outputs = run_block(level + 1, start + part * span, carry)
+            for new, old in zip(following, carry, strict=True):
+                new.set_shape(old.shape)
+            index = tf.reshape(part, [1, 1])
+            blocks = [
+                tf.tensor_scatter_nd_update(block, index, tf.expand_dims(output, 0))
+                for block, output in zip(blocks, outputs, strict=True)
+            ]
+            return done + 1, following, blocks
+
+        _, carry, blocks = tf.while_loop(
+            lambda done, *_: done < parts,
+            body,
+            (0, carry, blanks[level]),
+            maximum_iterations=counts[level],
+        )
+        return carry, blocks
+
+    carry, blocks = run_block(0, 0, carry)
+    return carry, [
+        tf.reshape(block, [math.prod(counts), *dimensions(sample)])[:length]
+        for block, sample in zip(blocks, samples, strict=True)
+    ]
+
+
+def _nesting(length: Tensor) -> Tensors:
+    """The trip counts of nested loops that cover `length` steps, outermost first.
+
+    Scatter is the only write that pfor converts, and without XLA its CPU kernel copies the whole
+    buffer. One flat loop would be quadratic. Nested ones write mostly to small blocks.
+    """
+    if isinstance(length, int):
+        depth = 1
+        while _BLOCK**depth < length:
+            depth += 1
+        inner = [math.ceil(length ** (1 / depth))] * (depth - 1)
+    else:
+        inner = [_BLOCK, _BLOCK]
+    span = math.prod(inner)
+    return [(length + span - 1) // span, *inner]
 
 
 def scan(
