@@ -1,7 +1,7 @@
 """Drop-in ops that fixed code imports. They need TensorFlow and NumPy, and not the debugger."""
 
 from tfdebug_ext.ops.buckets import bucketed
-from tfdebug_ext.ops.padded_call import PaddingError
+from tfdebug_ext.ops.refusals import PaddingError
 from tfdebug_ext.ops.spanning_tree import max_spanning_tree
 
 __all__ = ["PaddingError", "bucketed", "max_spanning_tree"]

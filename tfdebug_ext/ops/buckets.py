@@ -46,11 +46,11 @@ class Bucketed:
         if not axes or not all(isinstance(each, int) for each in axes):
             raise TypeError(f"axis must be an int or map parameter names to ints, not {axis!r}")
         functools.update_wrapper(self, function, updated=())
-        if not isinstance(function, tf.types.experimental.PolymorphicFunction):
-            function = tf.function(function, jit_compile=True)
-        self._function: Any = function
+        traced = isinstance(function, tf.types.experimental.PolymorphicFunction)
+        compiled: Any = function if traced else tf.function(function, jit_compile=True)
+        self._function = compiled
         self._axis = axis
-        self._signature = inspect.signature(self._function.python_function)
+        self._signature = inspect.signature(compiled.python_function)
         for name in axis if isinstance(axis, Mapping) else ():
             if name not in self._signature.parameters:
                 raise ValueError(f"axis names {name!r}, which is not among {self._signature}")

@@ -1,8 +1,9 @@
-"""The compiled function behind `bucketed`, and the errors that explain its refusals."""
+"""The compiled function behind `bucketed`."""
 
+import functools
 import inspect
-import traceback
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,12 +11,11 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.compiler.tf2xla.python import xla
 
-from tfdebug_ext.ops.padding import analyse
+from tfdebug_ext.ops import loop_bounds, refusals
 from tfdebug_ext.ops.lengths.values import Needs, UnsafeOpError
+from tfdebug_ext.ops.padding import analyse
 
-
-class PaddingError(ValueError):
-    """Padding could change the function's results, so `bucketed` does not run it."""
+_ABOUT_NONE = re.compile(r"NoneType|None values|value \(None\)|type: None|Cannot infer argument")
 
 
 class RunUnpaddedError(Exception):
@@ -46,9 +46,8 @@ class PaddedCall:
         self._needs = Needs()
         self._lengths: Mapping[str, int] = {}
 
-        def padded(arguments: Any, axes: Any, lengths: tf.Tensor) -> Any:
-            return self._trace(dict(arguments), dict(axes), lengths)
-
+        # TensorFlow counts retracing per code object, and a partial has none to share.
+        padded: Any = functools.partial(self._trace)
         padded.__name__ = f"bucketed_{getattr(function, '__name__', 'function')}"
         self._compiled = tf.function(padded, jit_compile=True, autograph=False)
 
@@ -58,49 +57,72 @@ class PaddedCall:
         if not self._needs.met_by(lengths):
             raise RunUnpaddedError
         self._lengths = lengths
-        sizes = tf.constant(np.array(list(lengths.values()), np.int32))
-        return self._compiled(dict(bound.arguments), tuple(axes.items()), sizes)
+        sizes = tf.constant(np.array([lengths[name] for name in sorted(axes)], np.int32))
+        outputs, shapes = self._compiled(dict(bound.arguments), dict(axes), sizes)
+        if not shapes:
+            return outputs
+        flat = tf.nest.flatten(outputs, expand_composites=True)
+        for position, shape in shapes.items():
+            flat[position] = tf.slice(flat[position], np.zeros(len(shape), np.int32), shape)
+        return tf.nest.pack_sequence_as(outputs, flat, expand_composites=True)
 
     def _trace(self, arguments: dict[str, Any], axes: dict[str, int], lengths: tf.Tensor) -> Any:
-        parameters = {}
-        for position, (name, axis) in enumerate(axes.items()):
-            dynamic = xla.set_dynamic_dimension_size(arguments[name], axis, lengths[position])
-            dynamic.set_shape(arguments[name].shape)
-            arguments[name], parameters[dynamic.op.name] = dynamic, name
-        bound = inspect.BoundArguments(self._signature, arguments)  # type: ignore[arg-type]
-        outputs = self._function(*bound.args, **bound.kwargs)
+        if self._function.input_signature is None:
+            ranks = {name: (axis, arguments[name].shape.rank) for name, axis in axes.items()}
+            refusals.check_static_reads(self._function, ranks)
+        arguments, inputs = dict(arguments), {}
 
-        graph = lengths.graph
+        def with_true_lengths() -> Any:
+            for position, (name, axis) in enumerate(sorted(axes.items())):
+                dynamic = xla.set_dynamic_dimension_size(arguments[name], axis, lengths[position])
+                dynamic.set_shape(arguments[name].shape)
+                arguments[name], inputs[dynamic.op.name] = dynamic, (name, axis)
+            bound = inspect.BoundArguments(self._signature, arguments)
+            return self._function(*bound.args, **bound.kwargs)
+
         try:
-            needs = analyse(
-                graph.as_graph_def(add_shapes=True),
-                {node: (name, axes[name]) for node, name in parameters.items()},
-            )
+            call = tf.function(with_true_lengths, autograph=False).get_concrete_function()
+        except (TypeError, ValueError) as error:
+            if self._function.input_signature is None and _ABOUT_NONE.search(str(error)):
+                raise refusals.untraceable(self._function) from error
+            raise
+        graph_def = call.graph.as_graph_def(add_shapes=True)
+        rewritten = loop_bounds.simplified(graph_def)
+        traced = tf.nest.flatten(call.structured_outputs, expand_composites=True)
+        names = {at: each.name for at, each in enumerate(traced) if isinstance(each, tf.Tensor)}
+        try:
+            needs, padded_axes = analyse(rewritten or graph_def, inputs, list(names.values()))
         except UnsafeOpError as unsafe:
-            raise self._refusal(str(unsafe), _frames(graph, unsafe.path)) from None
+            raise refusals.unsafe_op(self._function, call.graph, unsafe) from None
         self._needs.include(needs)
         if not needs.met_by(self._lengths):
             raise RunUnpaddedError
-        return tf.nest.map_structure(_leave_tapes_to_the_original, outputs, expand_composites=True)
-
-    def _refusal(self, reason: str, frames: Iterable[Any]) -> PaddingError:
-        name = getattr(self._function, "__name__", "the function")
-        return PaddingError(f"bucketed cannot pad the arguments of {name}: {reason}")
+        outputs = call() if rewritten is None else loop_bounds.call_rewritten(call, rewritten)
+        return _with_padding(outputs, dict(zip(names, padded_axes, strict=True)))
 
 
-def _frames(graph, path):
-    return []
+def _with_padding(outputs: Any, padded_axes: Mapping[int, list[int]]) -> tuple[Any, Any]:
+    """The outputs at their bucket's size, and by flat position the shapes to cut them back to.
+
+    XLA could return them unpadded itself, but garbles the shape when two outputs are equal.
+    """
+    flat, shapes = tf.nest.flatten(outputs, expand_composites=True), {}
+    for position, axes in padded_axes.items():
+        if axes:
+            shapes[position] = tf.shape(flat[position])
+        for axis in axes:
+            flat[position] = xla.remove_dynamic_dimension_size(flat[position], axis)
+        flat[position] = _leave_tapes_to_the_original(flat[position])
+    return tf.nest.pack_sequence_as(outputs, flat, expand_composites=True), shapes
 
 
-def _leave_tapes_to_the_original(output: Any) -> Any:
+def _leave_tapes_to_the_original(output: tf.Tensor) -> tf.Tensor:
     """Make an outer `GradientTape` abandon the padded call.
 
     A recording tape builds the backward function before the forward one runs. That function
     would be compiled apart, on tensors whose true lengths XLA no longer knows.
     """
-    if not isinstance(output, tf.Tensor) or not (
-        output.dtype.is_floating or output.dtype.is_complex
-    ):
+    if not (output.dtype.is_floating or output.dtype.is_complex):
         return output
 
     def backward(upstream: tf.Tensor) -> tf.Tensor:

@@ -1,12 +1,13 @@
 """Decides from a traced graph whether padding its inputs could change its results."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import tensorflow as tf
 
 from tfdebug_ext.ops.lengths.site import Context, Site
 from tfdebug_ext.ops.lengths.values import Length, Needs, UnsafeOpError, Value
 from tfdebug_ext.ops.lengths.walk import Walker
+from tfdebug_ext.ops.loop_bounds import simplified
 
 
 def padding_reader(graph_def: tf.compat.v1.GraphDef, axes: Mapping[str, int]) -> str | None:
@@ -23,17 +24,23 @@ def padding_reader(graph_def: tf.compat.v1.GraphDef, axes: Mapping[str, int]) ->
     Raises:
         ValueError: `axes` names a node or an axis that the graph lacks.
     """
+    inputs = {node: (node, axis) for node, axis in axes.items()}
     try:
-        analyse(graph_def, {node: (node, axis) for node, axis in axes.items()})
+        analyse(simplified(graph_def) or graph_def, inputs)
     except UnsafeOpError as unsafe:
         return str(unsafe)
     return None
 
 
-def analyse(graph_def: tf.compat.v1.GraphDef, inputs: Mapping[str, tuple[str, int]]) -> Needs:
-    """Return what the lengths must satisfy for padding to be safe, or raise `UnsafeOpError`.
+def analyse(
+    graph_def: tf.compat.v1.GraphDef,
+    inputs: Mapping[str, tuple[str, int]],
+    outputs: Sequence[str] = (),
+) -> tuple[Needs, list[list[int]]]:
+    """Return what the lengths must satisfy, and the padded axes of each tensor in `outputs`.
 
-    `inputs` maps each padded node to a name for its length, and its axis.
+    `inputs` maps each padded node to a name for its length, and its axis. Raises
+    `UnsafeOpError` if padding is not safe.
     """
     context = Context()
     nodes = {node.name: node for node in graph_def.node}
@@ -57,5 +64,8 @@ def analyse(graph_def: tf.compat.v1.GraphDef, inputs: Mapping[str, tuple[str, in
         context.traced_shapes[recorded] = tuple(dims)  # type: ignore[index]
         dtype = tf.as_dtype(site.attr("dtype").type or site.attr("T").type)
         padded[node] = Value(tuple(dims), derived=True, integer=not dtype.is_floating)
-    Walker(graph_def, context).check(padded)
-    return context.needs
+    results = Walker(graph_def, context).check(padded, outputs)
+    return context.needs, [
+        [axis for axis, dim in enumerate(result.dims or ()) if isinstance(dim, Length)]
+        for result in results
+    ]

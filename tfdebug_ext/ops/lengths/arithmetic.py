@@ -54,9 +54,8 @@ def _reduce(site: Site) -> Dims:
 
 @rule("Cumsum", sizes=(1,))
 def _cumulative(site: Site) -> Dims:
-    site.ints(1)
-    if site.attr("exclusive").b:
-        raise UnsafeOpError("with exclusive=True corrupts the length of a padded axis")
+    if site.inputs[1].derived:
+        raise UnsafeOpError("has an axis that is not a constant")
     return site.dims(0)
 
 

@@ -63,6 +63,14 @@ def _subtract(a: Entry, b: Entry) -> Entry:
     return add(a, -b) if isinstance(b, int) else opaque(a, b)
 
 
+def _maximum(site: Site, a: Any, b: Any) -> Any:
+    length = a.item() if a.shape == b.shape == () and b.item() == 0 else None
+    if isinstance(length, Length):
+        site.context.needs.at_least(length.name, -length.offset)
+        return length
+    return _elementwise(_on_ints(max))(site, a, b)
+
+
 def _stitch(site: Site, *arrays: Any) -> Any:
     half = len(arrays) // 2
     merged = {
@@ -119,7 +127,7 @@ def _broadcast_gradient_args(site: Site, a: Any, b: Any) -> Any:
 def _concat_offset(site: Site, _: Any, *shapes: Any) -> Any:
     rank = len(shapes[0])
     (axis,) = site.axes(0, rank)
-    starts = accumulate((shape[axis] for shape in shapes[:-1]), add, initial=0)
+    starts = accumulate([0, *(shape[axis] for shape in shapes[:-1])], add)
     return [tuple(start if at == axis else 0 for at in range(rank)) for start in starts]
 
 
@@ -137,7 +145,7 @@ _FOLDS: dict[str, Callable[..., Any]] = {
     "Mul": _elementwise(multiply),
     "FloorDiv": _elementwise(_on_ints(operator.floordiv)),
     "FloorMod": _elementwise(_on_ints(operator.mod)),
-    "Maximum": _elementwise(_on_ints(max)),
+    "Maximum": _maximum,
     "Minimum": _elementwise(_on_ints(min)),
     "Neg": lambda site, a: np.frompyfunc(_subtract, 2, 1)(0, a),
     "Cast": _cast,

@@ -100,7 +100,8 @@ def _reverse(site: Site) -> Dims:
 
 @rule("MatrixBandPart")
 def _band(site: Site) -> Dims:
-    site.ints(1), site.ints(2)
+    if site.inputs[1].derived or site.inputs[2].derived:
+        raise UnsafeOpError("has a band that depends on the padded arguments")
     return site.dims(0)
 
 
@@ -128,6 +129,14 @@ def _split(site: Site) -> list[Dims]:
     return [tuple(dims)] * count
 
 
+@rule("SplitV", sizes=(1, 2))
+def _split_unevenly(site: Site) -> list[Dims]:
+    dims = site.dims(0)
+    (axis,) = site.axes(2, len(dims))
+    require_unpadded([dims[axis]], "splits")
+    return [(*dims[:axis], None if size < 0 else size, *dims[axis + 1 :]) for size in site.ints(1)]
+
+
 @rule("ConcatV2", sizes=(-1,))
 def _concat(site: Site) -> Dims:
     parts = [site.dims(position) for position in range(len(site.inputs) - 1)]
@@ -148,12 +157,15 @@ def _pad(site: Site) -> Dims:
 def _reshape(site: Site) -> Dims:
     source, target = site.dims(0), list(site.sizes(1))
     old, new = _lengths(source), _lengths(target)
-    if old and not new and -1 not in target:
+    if old and not new:
         _restore_traced_length(site, source, target)
     if -1 in target:
         target[target.index(-1)] = _inferred(source, [dim for dim in target if dim != -1])
     new = _lengths(target)
 
+    traced = [product(map(site.context.traced, dims)) for dims in (source, target)]
+    if traced[0] is not None and traced[0] == traced[1] and len(old) != len(new):
+        return tuple(target)  # In a trace for one length, a constant hides a padded axis.
     if len(old) == len(new) == 1:
         site.context.same(as_dim(product(source)), as_dim(product(target)))
     elif old or new:
@@ -193,6 +205,9 @@ def _inferred(source: Dims, given: list[Dim]) -> Dim:
 
 def _restore_traced_length(site: Site, source: Dims, target: list[Dim]) -> None:
     """In a trace for one length, find the axes of a constant shape that hold the padded ones."""
+    total, given = product(map(site.context.traced, source)), product(target)
+    if -1 in target and isinstance(total, int) and isinstance(given, int) and given:
+        target[target.index(-1)] = total // -given
     for axis, dim in enumerate(source):
         if not isinstance(dim, Length):
             continue
@@ -215,7 +230,9 @@ def _lengths(dims: Dims | list[Dim]) -> list[Length]:
 
 
 def _total(sizes: Dims) -> Dim:
-    total = reduce(add, sizes, 0)
+    total: Entry = 0
+    for size in sizes:
+        total = add(total, size)
     if isinstance(total, Index):
         raise UnsafeOpError("joins the padded axis to another of unknown size")
     return total

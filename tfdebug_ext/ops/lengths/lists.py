@@ -55,8 +55,8 @@ def _reserve(site: Site) -> Value:
 def _accumulator(site: Site) -> Value:
     if site.inputs[1].derived and not isinstance(site.entries(1)[0], Length):
         raise UnsafeOpError(
-            "cannot be sized for the gradient of this loop; write it as a while loop whose "
-            "maximum_iterations is tf.shape(x)[axis]"
+            "cannot be sized for the gradient of this loop; count in steps of one up to "
+            "tf.shape(x)[axis], or give that as maximum_iterations"
         )
     # No count: its size is a bound, so it must never be stacked.
     return Value(derived=site.inputs[1].derived, is_list=True)

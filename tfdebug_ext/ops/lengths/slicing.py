@@ -1,7 +1,18 @@
 """Rules for the ops that pick elements out of a tensor, and for their gradients."""
 
+from dataclasses import replace
+
 from tfdebug_ext.ops.lengths.site import Site, as_dim, require_unpadded, rule
-from tfdebug_ext.ops.lengths.values import Dim, Dims, Entry, Index, Length, UnsafeOpError, add
+from tfdebug_ext.ops.lengths.values import (
+    Dim,
+    Dims,
+    Entry,
+    Index,
+    Length,
+    UnsafeOpError,
+    Value,
+    add,
+)
 
 NEW_AXIS = None
 
@@ -68,10 +79,13 @@ def _strided_slice(site: Site) -> Dims:
 
 
 @rule("StridedSliceGrad", sizes=(0, 1, 2, 3))
-def _strided_slice_gradient(site: Site) -> Dims:
+def _strided_slice_gradient(site: Site) -> Value:
     dims = site.sizes(0)
     site.context.broadcast(_sliced(site, dims), site.dims(4))
-    return dims
+    moves = not all(isinstance(entry, int) for entry in site.entries(1) + site.entries(2))
+    derived = any(value.derived for value in site.inputs)
+    result = Value(dims, None, derived, site.inputs[4].integer)
+    return replace(result, unmarked=moves and result.padded)
 
 
 @rule("Slice", sizes=(1, 2))

@@ -93,7 +93,7 @@ def _refined(site: Site, values: list[Value]) -> list[Value]:
         elif recorded is not None and not value.is_list and not value.absent:
             value = replace(value, dims=_merged(site, value.dims, recorded))
         if value.padded and not value.is_list:
-            _note_padded(site, value.dims)
+            _note_padded(site, value.dims or ())
         outputs.append(value)
     return outputs or [_plain(site, None)]
 

@@ -57,6 +57,7 @@ class Value:
     is_list: bool = False
     item: "Value | None" = None
     absent: bool = False  # It stands in for an output that only the other branch computes.
+    unmarked: bool = False  # XLA has lost its true length, and takes its zero padding for data.
 
     @property
     def padded(self) -> bool:

@@ -91,10 +91,11 @@ class Walker:
         self._functions = {f.signature.name: f for f in graph_def.library.function}
         self._context = context
 
-    def check(self, padded: Mapping[str, Value]) -> None:
-        """Raise `UnsafeOpError` for the first op that could read the padding of these nodes."""
+    def check(self, padded: Mapping[str, Value], outputs: Sequence[str]) -> list[Value]:
+        """Return the values of `outputs`, or raise for the first op that could read padding."""
         body = _Body("", self._graph_def.node)
         body.values = {name: [value] for name, value in padded.items()}
+        body.results = list(outputs)
         # A GraphDef does not list its results, so keep whatever could be one, or have an effect.
         body.effects = [
             name
@@ -104,6 +105,7 @@ class Walker:
             or not Site(node, (), self._context).recorded()
         ]
         self._run(body)
+        return [body.value(output) for output in outputs]
 
     def _run(self, body: _Body) -> None:
         for node in body.live_nodes():
@@ -118,6 +120,7 @@ class Walker:
                 raise
 
     def _outputs(self, site: Site) -> list[Value]:
+        _require_marked(site)
         if site.node.op in _CALLS:
             return self._results(site.attr("f").func.name, site.inputs)
         if site.node.op in _BRANCHES:
@@ -201,6 +204,20 @@ class Walker:
         if len(body.results) > 1 or node is None or node.op != "Const":
             return False
         return list(node.attr["value"].tensor.bool_val) == [False]
+
+
+def _require_marked(site: Site) -> None:
+    """Refuse a tensor whose length XLA has lost, unless it is added to one that has it.
+
+    The gradient of a loop does that with each `x[:, t]`.
+    """
+    marked = [value.dims for value in site.inputs if value.padded and not value.unmarked]
+    for value in site.inputs:
+        if value.unmarked and not (site.node.op in ("AddN", "AddV2") and value.dims in marked):
+            raise UnsafeOpError(
+                "takes the gradient of a slice at a run-time index, which loses the length; "
+                "select the step with a mask and sum instead"
+            )
 
 
 def _as_derived(value: Value) -> Value:
