@@ -7,6 +7,7 @@ from layers.layer_twins import (
     X,
     assert_same,
     graph,
+    long_batch,
     loss,
     normal,
     op_types,
@@ -46,8 +47,8 @@ def row_gradients(layer, row):
     return outputs_and_gradients(layer, x[None], mask[None])[1]
 
 
-def each_row(layer):
-    rows = [row_gradients(layer, row) for row in zip(X, MASK, strict=True)]
+def each_row(layer, x, mask):
+    rows = [row_gradients(layer, row) for row in zip(x, mask, strict=True)]
     return [tf.stack(column) for column in zip(*rows, strict=True)]
 
 
@@ -65,7 +66,8 @@ def test_gradients_inside_vectorized_map(kind, options, jit, pfor_guard):
     def run(x, mask):
         return tf.vectorized_map(lambda row: row_gradients(ours, row), (x, mask))
 
-    assert_same(graph(run, jit_compile=jit)(X, MASK), each_row(stock))
+    batch = (X, MASK) if options else long_batch(11)
+    assert_same(graph(run, jit_compile=jit)(*batch), each_row(stock, *batch))
 
 
 @pytest.mark.parametrize(("kind", "jit"), [("lstm", True), ("gru", False)])
@@ -154,6 +156,42 @@ def test_forward_over_reverse():
 
     def run(layer):
         return tangent(lambda: outputs_and_gradients(layer)[1])
+
+    assert_same(graph(run)(ours), run(stock))
+
+
+def test_forward_mode_in_the_cotangent_alone():
+    stock, ours = twins("gru", return_sequences=True)
+    weights = normal(*MASK.shape, 3)
+
+    def run(layer):
+        with tf.GradientTape() as tape:
+            output = layer(X, mask=MASK)
+        with tf.autodiff.ForwardAccumulator(weights, tf.cos(weights)) as accumulator:
+            gradients = tape.gradient(output, variables(layer), weights)
+        return accumulator.jvp(gradients)
+
+    assert_same(graph(run)(ours), run(stock))
+
+
+def test_forward_mode_in_a_graph_refuses_an_unknown_length():
+    _, ours = twins("gru")
+
+    def run(x):
+        with tf.autodiff.ForwardAccumulator(x, x) as accumulator:
+            return accumulator.jvp(ours(x))
+
+    with pytest.raises(NotImplementedError, match="known length"):
+        graph(run).get_concrete_function(tf.TensorSpec([1, None, 2]))
+
+
+def test_reverse_over_forward():
+    stock, ours = twins("gru")
+
+    def run(layer):
+        with tf.GradientTape() as tape:
+            total = loss(tangent(lambda: layer(X, mask=MASK)))
+        return tape.gradient(total, variables(layer))
 
     assert_same(graph(run)(ours), run(stock))
 

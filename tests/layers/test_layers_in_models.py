@@ -1,5 +1,6 @@
 """The drop-ins in Keras models: wrappers, training, files and a pretended GPU."""
 
+import importlib
 import inspect
 import pickle
 
@@ -50,11 +51,16 @@ def test_same_arguments_and_config(kind):
     assert type(ours)(UNITS).name.startswith(kind)
 
 
-@pytest.mark.parametrize(("kind", "jit"), [("lstm", False), ("gru", True)])
-def test_fit(kind, jit):
+def small_model_of(cls):
+    return keras.Sequential([keras.Input((None, 2)), keras.layers.Masking(), cls(1)])
+
+
+@pytest.mark.parametrize(
+    ("kind", "make", "jit"), [("lstm", model_of, False), ("gru", small_model_of, True)]
+)
+def test_fit(kind, make, jit):
     results = []
-    # Under XLA the dropout draws differ from eager ones, so both models are compiled alike.
-    for model in twins(kind, model_of):
+    for model in twins(kind, make):
         model.compile("sgd", "mse", jit_compile=jit)
         assert model.jit_compile == jit
         history = model.fit(PADDED, normal(len(X), 1), epochs=3, shuffle=False, verbose=0)
@@ -92,9 +98,6 @@ def test_copies_stay_drop_ins():
 
 
 def test_export_serves_and_differentiates(tmp_path):
-    def make(cls):
-        return keras.Sequential([keras.Input((None, 2)), keras.layers.Masking(), cls(UNITS)])
-
     def run(function):
         with tf.GradientTape() as tape:
             tape.watch(PADDED)
@@ -102,7 +105,7 @@ def test_export_serves_and_differentiates(tmp_path):
             total = loss(output)
         return output, tape.gradient(total, PADDED)
 
-    stock, ours = twins("lstm", make)
+    stock, ours = twins("lstm", small_model_of)
     ours.export(str(tmp_path), verbose=False)
     loaded = tf.saved_model.load(str(tmp_path))
     assert_same(run(loaded.serve), run(stock))
@@ -111,7 +114,8 @@ def test_export_serves_and_differentiates(tmp_path):
 @kinds
 @pytest.mark.parametrize("wrapped", [False, True])
 def test_never_cudnn(kind, wrapped, monkeypatch):
-    monkeypatch.setattr("keras.src.backend.tensorflow.rnn._is_gpu_available", lambda: True)
+    backend = importlib.import_module("keras.src.backend.tensorflow.rnn")
+    monkeypatch.setattr(backend, "_is_gpu_available", lambda: True)
 
     def make(cls):
         layer = cls(UNITS, use_cudnn=True)

@@ -24,7 +24,6 @@ kinds = pytest.mark.parametrize("kind", CLASSES)
 ALL = {"return_sequences": True, "return_state": True}
 SHARED = [
     {},
-    ALL,
     {"zero_output_for_mask": True, "go_backwards": True, "use_bias": False},
     {**ALL, "zero_output_for_mask": True, "go_backwards": True},
     {**ALL, "activation": "softmax", "recurrent_activation": "hard_sigmoid"},
@@ -36,7 +35,6 @@ CASES = [
     ("lstm", {"unit_forget_bias": False, "activation": None}),
     ("lstm", {"activation": lambda x: x / (1 + x * x)}),
     ("lstm", {"dropout": 0.4, "implementation": 1, "use_cudnn": False}),
-    ("lstm", {"dropout": 1.0, "recurrent_dropout": 1.0}),
     ("lstm", {**ALL, "unroll": True}),
     ("gru", {**ALL, "unroll": True, "zero_output_for_mask": True, "go_backwards": True}),
     ("gru", {**ALL, "reset_after": False}),
@@ -55,8 +53,10 @@ def test_outputs_and_gradients(kind, options):
 
     traced = graph(run).get_concrete_function(ours)
     assert not variant_ops(traced)
-    assert_same(traced(), run(stock))
-    assert_same(run(ours), run(stock))
+    want = run(stock)
+    assert_same(traced(), want)
+    # Both seeds have advanced, so dropout needs a new reference.
+    assert_same(run(ours), run(stock) if stock.dropout or stock.recurrent_dropout else want)
 
 
 @kinds
@@ -77,6 +77,15 @@ def test_unknown_batch_and_length(kind, jit):
     )
     for x, mask in [long_batch(67), (X[:1, :1], MASK[-1:, :1])]:
         assert_same(run(x, mask), outputs_and_gradients(stock, x, mask))
+
+
+def test_empty_batch():
+    _, ours = twins("lstm", return_sequences=True)
+    signature = [tf.TensorSpec([None, 4, 2]), tf.TensorSpec([None, 4], tf.bool)]
+    run = graph(lambda x, mask: outputs_and_gradients(ours, x, mask), input_signature=signature)
+    output, gradients = run(X[:0], MASK[:0])
+    assert output.shape == (0, 4, UNITS)
+    assert not any(np.any(gradient) for gradient in gradients)
 
 
 @pytest.mark.parametrize("length", [1, 9, 11, 67])

@@ -53,26 +53,14 @@ def off_tape(tensors: Tensors) -> Tensors:
     return hidden
 
 
-def with_gradient(values: Tensors, inputs: Tensors, pullback: Pullback) -> Tensors:
+def with_gradient(values: Tensors, inputs: Tensors, pullback: Pullback) -> Tensors | None:
     """`values`, which were computed off tape from `inputs`, with `pullback` as their gradient.
 
     `pullback` must get all its tensors from its arguments and be differentiable in them.
+
+    Returns None if a ForwardAccumulator watches the inputs. In a graph it would ignore the custom
+    gradient and report zeros. It gives itself away by asking for that gradient at once.
     """
-    attached, forward_mode = _attach(values, inputs, pullback)
-    if not forward_mode:
-        return attached
-
-    # In a graph, ForwardAccumulator passes over a custom gradient and would report zeros.
-    # For a function call it derives the tangents from the gradient, custom or not.
-    @tf.function(autograph=False)
-    def call(values: Tensors, inputs: Tensors) -> Tensors:
-        return _attach(values, inputs, pullback)[0]
-
-    return list(call(values, inputs))
-
-
-def _attach(values: Tensors, inputs: Tensors, pullback: Pullback) -> tuple[Tensors, bool]:
-    """Also tells whether a ForwardAccumulator is watching: only it asks for gradients at once."""
     inputs = copies(inputs)
     shapes = [value.shape for value in values]
     attaching, forward_mode = True, False
@@ -93,4 +81,4 @@ def _attach(values: Tensors, inputs: Tensors, pullback: Pullback) -> tuple[Tenso
 
     attached = list(recurrence(*inputs))
     attaching = False
-    return attached, forward_mode
+    return None if forward_mode else attached

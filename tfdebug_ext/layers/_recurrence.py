@@ -22,7 +22,14 @@ from tfdebug_ext.layers._autodiff import (
     regroup,
     with_gradient,
 )
-from tfdebug_ext.layers._scan import Step, dense_loop, dimensions, scan, scan_pullback
+from tfdebug_ext.layers._scan import (
+    Step,
+    dense_loop,
+    dimensions,
+    forward_mode_scan,
+    scan,
+    scan_pullback,
+)
 
 # (index of the stage, factor) -> the stage's sum
 Stage = Callable[[int, Tensor], Tensor]
@@ -63,11 +70,18 @@ def recur(
     A `loop` replaces the dense one, and is left to TensorFlow's own differentiation.
     """
     recurrence = _Recurrence(cell, tuple(map(len, operands)), all_outputs)
-    if loop is None:
-        final, outputs = recurrence.run(operands)
-    else:
+    if loop is not None:
         final, outputs = loop(
             recurrence.step, operands.states, operands.sequences, operands.constants
+        )
+    elif all(each.shape[-2] for each in operands.flat):
+        final, outputs = recurrence.run(operands)
+    else:
+        # The batch may be empty, as a replica's share of the last one can be. Scatter refuses that.
+        padded, _ = recurrence.unflatten(list(map(_at_least_one_row, operands.flat)))
+        final, outputs = (
+            [_first_rows(each, like=operands.drives[0]) for each in results]
+            for results in recurrence.run(padded)
         )
     return final, outputs[0] if all_outputs else None
 
@@ -89,8 +103,11 @@ class _Recurrence:
             values.append(tf.concat([history[0][1:], tf.expand_dims(final[0], 0)], axis=0))
         # The history depends on the inputs, and a second derivative has to know how. With a
         # gradient apart from the outputs', that costs a first derivative nothing.
-        history = with_gradient(history, inputs, self.history_pullback)
-        final, outputs = regroup(with_gradient(values, [*inputs, *history], self.pullback), final)
+        tracked = with_gradient(history, inputs, self.history_pullback)
+        attached = tracked and with_gradient(values, [*inputs, *tracked], self.pullback)
+        if attached is None:
+            return forward_mode_scan(self.step, states, sequences, constants)
+        final, outputs = regroup(attached, final)
         return final, outputs
 
     def unflatten(self, flat: Tensors) -> tuple[Operands, Tensors]:
@@ -194,6 +211,24 @@ def _add(left: Tensor | None, right: Tensor | None) -> Tensor | None:
     if left is None or right is None:
         return right if left is None else left
     return tf.add(left, right)
+
+
+def _at_least_one_row(tensor: Tensor) -> Tensor:
+    *leading, rows, width = tensor.shape
+    if rows:
+        return tensor
+    missing = 1 - tf.minimum(tf.shape(tensor)[-2], 1)
+    padded = tf.pad(tensor, [*[[0, 0]] * len(leading), [0, missing], [0, 0]])
+    padded.set_shape([*leading, None, width])
+    return padded
+
+
+def _first_rows(tensor: Tensor, like: Tensor) -> Tensor:
+    *leading, _, width = tensor.shape
+    # Under XLA the gradient of tf.slice is an op that pfor cannot convert.
+    cut = tensor[..., : tf.shape(like)[-2], :]
+    cut.set_shape([*leading, like.shape[-2], width])
+    return cut
 
 
 def _rows(sequence: Tensor) -> Tensor:

@@ -130,8 +130,26 @@ def scan(
     final, outputs = dense_loop(step, carry, sequences, constants, reverse)
     pullback = partial(scan_pullback, step, len(carry), len(sequences), reverse)
     attached = with_gradient([*final, *outputs], [*carry, *sequences, *constants], pullback)
+    if attached is None:
+        return forward_mode_scan(step, carry, sequences, constants, reverse)
     final, outputs = regroup(attached, final)
     return final, outputs
+
+
+def forward_mode_scan(
+    step: Step, carry: Tensors, sequences: Tensors, constants: Tensors, reverse: bool = False
+) -> tuple[Tensors, Tensors]:
+    """A scan that a ForwardAccumulator in the same graph can follow, which rules out a loop."""
+    if any(sequence.shape[0] is None for sequence in sequences):
+        raise NotImplementedError(
+            "A ForwardAccumulator inside a tf.function needs sequences of a known length. "
+            "Fix the length, or open the accumulator outside the function."
+        )
+    axes = [0] if reverse else []
+    carry, outputs = unrolled_scan(
+        step, carry, [tf.reverse(each, axes) for each in sequences], constants
+    )
+    return carry, [tf.reverse(each, axes) for each in outputs]
 
 
 def scan_pullback(
