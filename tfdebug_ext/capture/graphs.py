@@ -1,0 +1,103 @@
+"""Live graphs as plain data, and the way back from a node to its op."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+from tfdebug_ext.model.graph import Body, Graph, Node, NodeRef, Port, TensorType
+
+Role = Literal["call", "loop", "condition", "branch"]
+_LOOP: list[tuple[str, Role, str]] = [("cond", "condition", "condition"), ("body", "loop", "loop")]
+_IF: list[tuple[str, Role, str]] = [
+    ("then_branch", "branch", "if true"),
+    ("else_branch", "branch", "if false"),
+]
+_CASE: list[tuple[str, Role, str]] = [("branches", "branch", "case")]
+_CALL: list[tuple[str, Role, str]] = [("f", "call", "")]
+_BODIES = {
+    **dict.fromkeys(("While", "StatelessWhile"), _LOOP),
+    **dict.fromkeys(("If", "StatelessIf"), _IF),
+    **dict.fromkeys(("Case", "StatelessCase"), _CASE),
+    **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall"), _CALL),
+}
+
+
+def attribute(op: Any, name: str) -> Any:
+    try:
+        return op.get_attr(name)
+    except ValueError:
+        return None
+
+
+def function_named(graph: Any, name: str) -> Any:
+    while graph is not None:
+        if (function := graph._get_function(name)) is not None:
+            return function
+        graph = getattr(graph, "outer_graph", None)
+    return None
+
+
+class Graphs:
+    """A graph's key is its `id`, which stays its own because this class keeps the graph alive."""
+
+    def __init__(self) -> None:
+        self.live: dict[int, Any] = {}
+        self.callers: dict[int, Any] = {}
+        self.functions: dict[int, Any] = {}
+        self._plain: dict[int, Graph] = {}
+        self._positions: dict[int, dict[str, int]] = {}
+
+    def add(self, graph: Any) -> int:
+        self.live[id(graph)] = graph
+        return id(graph)
+
+    def ref(self, op: Any) -> NodeRef:
+        return NodeRef(self.add(op.graph), op.name)
+
+    def op(self, ref: NodeRef) -> Any:
+        return self.live[ref.graph].get_operation_by_name(ref.name)
+
+    def position(self, op: Any) -> int:
+        """How many ops its graph had before it."""
+        key = self.add(op.graph)
+        if key not in self._positions:
+            self._positions[key] = {o.name: i for i, o in enumerate(op.graph.get_operations())}
+        return self._positions[key][op.name]
+
+    def plain(self, key: int) -> Graph:
+        if key not in self._plain:
+            graph = self.live[key]
+            self._plain[key] = Graph(
+                key,
+                graph.name,
+                tuple(map(self._node, graph.get_operations())),
+                inputs=tuple(tensor.op.name for tensor in graph.inputs),
+                outputs=tuple(map(_port, graph.outputs)),
+                captured=frozenset(internal.op.name for _, internal in graph.captures),
+            )
+        return self._plain[key]
+
+    def _node(self, op: Any) -> Node:
+        kind = op.type
+        outputs = tuple(TensorType(t.dtype.base_dtype.name, t._shape_tuple()) for t in op.outputs)
+        bodies = tuple(self._bodies(op)) if kind in _BODIES else ()
+        return Node(op.name, kind, tuple(map(_port, op.inputs)), outputs, op._is_stateful, bodies)
+
+    def _bodies(self, op: Any) -> list[Body]:
+        bodies = []
+        for name, role, label in _BODIES[op.type]:
+            value = op.get_attr(name)
+            for index, named in enumerate(value if isinstance(value, list) else [value]):
+                if (function := function_named(op.graph, named.name)) is None:
+                    continue
+                key = self.add(function.graph)
+                self.callers.setdefault(key, op)
+                self.functions.setdefault(key, function)
+                title = f"{label} {index}" if isinstance(value, list) else label
+                compiled = bool(attribute(op, "_XlaMustCompile"))
+                bodies.append(Body(role, title or function.graph.name, self.plain(key), compiled))
+        return bodies
+
+
+def _port(tensor: Any) -> Port:
+    return Port(tensor.op.name, tensor.value_index)

@@ -1,0 +1,107 @@
+"""Observers around TensorFlow's and Keras's functions. They watch; they never change a result."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import os
+from collections.abc import Callable, Generator
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tfdebug_ext.model.faults import own_fault
+
+WRAPPER_FILE = os.path.join(os.path.dirname(tf.__file__), "python", "util", "<tfcheck hook>")
+"""TensorFlow and Keras leave frames in this folder out of tracebacks and error messages."""
+
+
+class Outcome(NamedTuple):
+    result: Any
+    error: BaseException | None
+
+
+Watching = Generator[None, Outcome, None]
+"""An observer takes the watched function's arguments, and yields once if it wants the outcome."""
+Observer = Callable[..., Watching | None]
+
+
+class Hooks:
+    def __init__(self) -> None:
+        self.notes: dict[str, str] = {}
+        self._undo: list[Callable[[], None]] = []
+        self._active = True
+
+    def observe(
+        self,
+        target: str,
+        observer: Observer,
+        check: str,
+        register: Callable[[Any], None] | None = None,
+    ) -> None:
+        """Watch `module:attribute.path`. `check` names what is lost where that cannot be done.
+
+        `register` hands the function to native code that does not look it up by name.
+        """
+        module, _, path = target.partition(":")
+        *owners, name = path.split(".")
+        try:
+            owner = functools.reduce(getattr, owners, importlib.import_module(module))
+            original = vars(owner)[name]
+        except (ImportError, AttributeError, KeyError):
+            self.notes[check] = f"Not checked: {check}. This TensorFlow or Keras lacks `{path}`."
+            return
+        wrapper = self._wrap(original, observer, check)
+
+        def put(function: Any, expected: Any) -> None:
+            # If someone has patched over us, our wrapper stays beneath theirs and does nothing.
+            if vars(owner).get(name) is expected:
+                setattr(owner, name, function)
+                if register:
+                    register(function)
+
+        self._undo.append(lambda: put(original, wrapper))
+        put(wrapper, original)
+
+    def remove(self) -> None:
+        self._active = False
+        while self._undo:
+            self._undo[-1]()
+            self._undo.pop()
+
+    def _wrap(self, original: Any, observer: Observer, check: str) -> Any:
+        def advance(watching: Watching, outcome: Any) -> bool:
+            try:
+                watching.send(outcome)
+            except StopIteration:
+                return False
+            except Exception as error:
+                self._failed(check, error)
+                return False
+            return True
+
+        # `wraps` copies `__module__`, by which AutoGraph knows to leave the wrapper alone.
+        @functools.wraps(original)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            watching = None
+            if self._active:
+                try:
+                    watching = observer(*args, **kwargs)
+                except Exception as error:
+                    self._failed(check, error)
+            if watching is None or not advance(watching, None):
+                return original(*args, **kwargs)
+            try:
+                result = original(*args, **kwargs)
+            except BaseException as error:
+                advance(watching, Outcome(None, error))
+                raise
+            advance(watching, Outcome(result, None))
+            return result
+
+        wrapper.__code__ = wrapper.__code__.replace(co_filename=WRAPPER_FILE)
+        return wrapper
+
+    def _failed(self, check: str, error: Exception) -> None:
+        self.notes.setdefault(check, f"Not fully checked: {check}. It met {own_fault(error)}.")

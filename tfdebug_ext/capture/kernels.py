@@ -1,0 +1,77 @@
+"""Asks the installed kernel registry what XLA has no kernel for."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from functools import cache
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager import context
+from tensorflow.python.framework import kernels
+
+from tfdebug_ext.capture.graphs import Graphs, attribute
+from tfdebug_ext.model.graph import Graph, Node, NodeRef
+from tfdebug_ext.model.probe import MissingKernel
+
+Constraints = dict[str, frozenset[int]]
+
+
+@cache
+def _xla_kernels() -> dict[str, list[Constraints]]:
+    def registered() -> list[Any]:
+        found = kernels.get_all_registered_kernels().kernel
+        return [kernel for kernel in found if kernel.device_type == "XLA_CPU_JIT"]
+
+    if not (found := registered()):
+        _wake_xla()
+        found = registered()
+    table = defaultdict(list)
+    for kernel in found:
+        table[kernel.op].append(
+            {c.name: frozenset(c.allowed_values.list.type) for c in kernel.constraint}
+        )
+    return dict(table)
+
+
+def _wake_xla() -> None:
+    """XLA registers its kernels when it first lowers something.
+
+    `experimental_get_compiler_ir` would pick its device by drawing a random number.
+    """
+    with tf.device("/CPU:0"):
+        one = tf.constant(1.0)
+        concrete = tf.function(tf.negative, jit_compile=True).get_concrete_function(one)
+        context.context().get_compiler_ir(one.device, None, concrete.name, [one], [], "hlo")
+
+
+def missing_kernels(graph: Graph, graphs: Graphs) -> tuple[MissingKernel, ...]:
+    table, missing = _xla_kernels(), []
+    for ref, node in graph.walk():
+        if node.op == "Placeholder":
+            if ref.graph == graph.key and node.outputs[0].dtype == "string":
+                missing.append(MissingKernel(ref, "string"))
+        elif node.op not in table:
+            missing.append(MissingKernel(ref, None))
+        elif dtype := _refused_dtype(ref, node, table[node.op], graphs):
+            missing.append(MissingKernel(ref, dtype))
+    return tuple(missing)
+
+
+def _refused_dtype(
+    ref: NodeRef, node: Node, options: list[Constraints], graphs: Graphs
+) -> str | None:
+    op, refused = graphs.op(ref), None
+    for constraints in options:
+        refused = next(
+            (
+                dtype.name
+                for name, allowed in constraints.items()
+                for dtype in tf.nest.flatten(attribute(op, name))
+                if isinstance(dtype, tf.DType) and dtype.as_datatype_enum not in allowed
+            ),
+            None,
+        )
+        if refused is None:
+            break
+    return refused

@@ -1,0 +1,141 @@
+"""Recorded Keras layer calls as plain data."""
+
+from __future__ import annotations
+
+import inspect
+from functools import cached_property
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfdebug_ext.capture import stacks
+from tfdebug_ext.capture.graphs import Graphs
+from tfdebug_ext.capture.origins import Origins
+from tfdebug_ext.capture.recording import GradientRecord, LayerRecord, Recording, Root
+from tfdebug_ext.capture.watch_gradients import variable_id
+from tfdebug_ext.capture.watch_keras import has_dropout, is_of_interest
+from tfdebug_ext.model.trace import Layer, LayerCall
+
+_SETTINGS = ("name", "units", "return_sequences", "return_state", "unroll", "use_cudnn", "rate")
+_STOCK = (keras.layers.LSTM, keras.layers.GRU, keras.layers.SimpleRNN, keras.layers.RNN)
+
+
+def describe(layer: Any) -> Layer:
+    own = vars(layer)
+    known = {**vars(own["cell"]), **own} if isinstance(layer, keras.layers.RNN) else own
+    training = inspect.signature(layer.call).parameters.get("training")
+    return Layer(
+        key=id(layer),
+        name=layer.name,
+        kind=type(layer).__name__,
+        stock_rnn=type(layer).__name__ if type(layer) in _STOCK else None,
+        settings=tuple(
+            (name, known[name])
+            for name in _SETTINGS
+            if isinstance(known.get(name), bool | int | float | str)
+        ),
+        has_dropout=has_dropout(layer),
+        fits_cudnn=_fits_cudnn(layer),
+        training_defaults_to_false=training is not None and training.default is False,
+    )
+
+
+def _fits_cudnn(layer: Any) -> bool:
+    """Would Keras take cuDNN if it saw a GPU? Its own test of the arguments decides."""
+    from keras.src.backend.tensorflow import rnn
+
+    lstm = type(layer).inner_loop is keras.layers.LSTM.inner_loop if _is_rnn(layer) else False
+    gru = type(layer).inner_loop is keras.layers.GRU.inner_loop if _is_rnn(layer) else False
+    if not (lstm or gru) or layer.use_cudnn is False or layer.recurrent_dropout:
+        return False
+    cell = layer.cell
+    arguments = (cell.activation, cell.recurrent_activation, layer.unroll, cell.use_bias)
+    if lstm:
+        return bool(rnn._do_lstm_arguments_support_cudnn(*arguments))
+    return bool(rnn._do_gru_arguments_support_cudnn(*arguments, cell.reset_after))
+
+
+def _is_rnn(layer: Any) -> bool:
+    return isinstance(layer, keras.layers.RNN)
+
+
+class LayerCalls:
+    """The calls within one trace."""
+
+    def __init__(self, root: Root, recording: Recording, graphs: Graphs, origins: Origins) -> None:
+        self._root = root
+        self._recording = recording
+        self._graphs = graphs
+        self._origins = origins
+        self._plain: dict[int, LayerCall] = {}
+
+    def notable(self) -> list[LayerCall]:
+        """A layer that runs many times from one place, as a cell does, is listed once."""
+        first: dict[tuple[int, int, bool | None], LayerRecord] = {}
+        for call in self._root.layers:
+            if is_of_interest(call.layer) and not (
+                call.parent and is_of_interest(call.parent.layer)
+            ):
+                place = id(call) if _is_rnn(call.layer) else 0
+                first.setdefault((id(call.layer), place, call.training), call)
+        return [self._convert(call) for call in first.values()]
+
+    def _convert(self, call: LayerRecord) -> LayerCall:
+        if id(call) not in self._plain:
+            output = call.output.op if tf.is_symbolic_tensor(call.output) else None
+            mask = call.mask.op if tf.is_symbolic_tensor(call.mask) else None
+            notable = is_of_interest(call.layer)
+            self._plain[id(call)] = LayerCall(
+                key=id(call),
+                layer=describe(call.layer),
+                function=self._root.key,
+                parent=self._convert(call.parent) if call.parent else None,
+                stack=stacks.user_stack(call.stack, self._recording.locate),
+                training=call.training,
+                steps=call.steps,
+                mask=(self._graphs.ref(mask), call.mask.value_index) if mask is not None else None,
+                node=self._node(call, output),
+                vectorized=_is_rnn(call.layer) and self._vectorized(call),
+                learns=notable and not call.training and self._learns(call),
+                also_trains=notable and self._also_trains(call),
+            )
+        return self._plain[id(call)]
+
+    def _node(self, call: LayerRecord, output: Any) -> Any:
+        if _is_rnn(call.layer):
+            made = call.ops.graph.get_operations()[call.ops.start : call.ops.end]
+            output = next((op for op in made if "While" in op.type or "Cudnn" in op.type), output)
+        return self._graphs.ref(output) if output is not None else None
+
+    def _vectorized(self, call: LayerRecord) -> bool:
+        if not self._root.vectorizations:
+            return False
+        return call.vectorized or any(g.vectorized for g in self._gradients.get(id(call), ()))
+
+    def _also_trains(self, call: LayerRecord) -> bool:
+        return id(call.layer) in self._recording.eagerly_training or any(
+            other.layer is call.layer and other.training for other in self._root.layers
+        )
+
+    def _learns(self, call: LayerRecord) -> bool:
+        while call.parent:
+            call = call.parent
+        # A dropout layer that stands alone serves the layer with weights that comes next.
+        later = self._root.layers[self._root.layers.index(call) :]
+        model = next((c for c in later if c.parent is None and c.layer.weights), None)
+        if model is None:
+            return False
+        updated = self._root.updated | self._recording.eagerly_updated
+        weights = {variable_id(weight) for weight in model.layer.weights} & updated
+        return any(weights & gradient.sources for gradient in self._gradients.get(id(model), ()))
+
+    @cached_property
+    def _gradients(self) -> dict[int, list[GradientRecord]]:
+        """For each layer call, the gradients that pass through it."""
+        found: dict[int, list[GradientRecord]] = {}
+        for gradient in self._root.gradients:
+            calls = {id(c) for op in gradient.through for c in self._origins.layer_calls(op)}
+            for key in calls:
+                found.setdefault(key, []).append(gradient)
+        return found

@@ -1,0 +1,125 @@
+"""Answers the rules' questions from the live objects of a finished run."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from tfdebug_ext.capture import heap, kernels, lowering, names, trial
+from tfdebug_ext.capture.evaluate import Evaluator
+from tfdebug_ext.capture.graphs import Graphs, attribute
+from tfdebug_ext.capture.origins import Origins
+from tfdebug_ext.capture.recording import Recording
+from tfdebug_ext.capture.tensors import Tensors
+from tfdebug_ext.model.graph import Graph, NodeRef
+from tfdebug_ext.model.probe import (
+    Blocker,
+    Lowering,
+    MissingKernel,
+    Origin,
+    Spelling,
+    Symbol,
+    TensorStory,
+)
+
+
+class LiveProbe:
+    def __init__(self, recording: Recording, namespace: Mapping[str, Any]) -> None:
+        self._recording = recording
+        self._namespace = namespace
+        self._lowered: dict[int, Lowering] = {}
+        self._missing: dict[int, tuple[MissingKernel, ...]] = {}
+        self.graphs = Graphs()
+        self.origins = Origins(recording, self.graphs)
+        self.tensors = Tensors(recording, self.graphs, lambda: self._reached)
+        for root in recording.roots.values():
+            self.graphs.add(root.graph)
+
+    @cached_property
+    def _reached(self) -> dict[int, heap.Reached]:
+        return {id(reached.value): reached for reached in heap.walk(self._namespace)}
+
+    @cached_property
+    def _calls(self) -> dict[int, tuple[Any, list[dict[str, Any]]]]:
+        """The layer or cell of each recorded call, and the local variables around it."""
+        found = {id(use): (use.cell, use.scopes) for use in self._recording.eager_masks.values()}
+        for root in self._recording.roots.values():
+            found.update({id(call): (call.layer, call.scopes) for call in root.layers})
+            found.update({id(use): (use.cell, use.scopes) for use in root.masks.values()})
+        return found
+
+    def graph(self, key: int) -> Graph:
+        return self.graphs.plain(key)
+
+    def origin(self, node: NodeRef) -> Origin:
+        return self.origins.of(self.graphs.op(node))
+
+    def attribute(self, node: NodeRef, name: str) -> object:
+        value = attribute(self.graphs.op(node), name)
+        return value if isinstance(value, bool | int | float | str | bytes) else None
+
+    def values(self, function: int, node: NodeRef, slot: int = 0) -> list[object]:
+        root, tensor = self._recording.roots[function], self.graphs.op(node).outputs[slot]
+        found = (
+            Evaluator(root, inputs, self.graphs).value(tensor) for inputs in root.inputs or [[]]
+        )
+        return [value.numpy().tolist() for value in found if value is not None]
+
+    def missing_kernels(self, graph: int) -> tuple[MissingKernel, ...]:
+        if graph not in self._missing:
+            self._missing[graph] = kernels.missing_kernels(self.graph(graph), self.graphs)
+        return self._missing[graph]
+
+    def lower(self, graph: int) -> Lowering:
+        if graph not in self._lowered:
+            root = self._recording.roots.get(graph)
+            self._lowered[graph] = lowering.lower(graph, root, self.graphs)
+        return self._lowered[graph]
+
+    def blocker_in(self, message: str, node: NodeRef | None) -> Blocker:
+        return lowering.blocker_in(message, node)
+
+    def padding_reader(self, function: int, axes: Mapping[str, int]) -> str | None:
+        # The fix must be refused exactly where the drop-in would refuse, so ask the drop-in.
+        from tfdebug_ext.ops.padding import padding_reader
+
+        return padding_reader(self.graphs.live[function].as_graph_def(add_shapes=True), axes)
+
+    def would_vectorize(self, vectorization: int) -> bool:
+        records = (v for root in self._recording.roots.values() for v in root.vectorizations)
+        return trial.would_vectorize(next(v for v in records if id(v) == vectorization))
+
+    def resolve(self, dotted: str) -> Symbol | None:
+        return names.symbol(names.look_up(dotted, self._namespace, modules="." in dotted))
+
+    def module_alias(self, module: str) -> str | None:
+        return names.module_alias(module, self._namespace)
+
+    def refers_to(self, call: int, dotted: str) -> bool:
+        layer, scopes = self._calls[call]
+        return any(names.look_up(dotted, scope) is layer for scope in (*scopes, self._namespace))
+
+    def spellings(self, call: int) -> tuple[Spelling, ...]:
+        layer, scopes = self._calls[call]
+        found = [self._reached.get(id(layer))]
+        for scope in scopes:
+            for name, value in scope.items():
+                # AutoGraph's own locals reach everything, by names that the user cannot write.
+                if not name.startswith(("fscope", "ag__", "lscope")) and not inspect.isfunction(
+                    value
+                ):
+                    found.append(
+                        next((r for r in heap.walk({name: value}) if r.value is layer), None)
+                    )
+        spelled = (spelling for reached in found if reached for spelling in heap.spellings(reached))
+        return tuple(
+            dict.fromkeys(s for s in spelled if s.classes or not s.text.startswith("self"))
+        )
+
+    def held_tensors(self) -> tuple[int, ...]:
+        return self.tensors.held()
+
+    def story(self, tensor: int) -> TensorStory:
+        return self.tensors.story(tensor)

@@ -1,0 +1,202 @@
+"""Turns a recording into the trace that rules read."""
+
+from __future__ import annotations
+
+import inspect
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfdebug_ext.capture import errors, stacks
+from tfdebug_ext.capture.layer_calls import LayerCalls, describe
+from tfdebug_ext.capture.probe import LiveProbe
+from tfdebug_ext.capture.recording import (
+    MAX_TRACES,
+    FailureRecord,
+    MaskRecord,
+    Recording,
+    Root,
+    VectorizationRecord,
+)
+from tfdebug_ext.capture.watch_functions import KERAS_STEP, called_directly, definition
+from tfdebug_ext.capture.watch_pfor import last_loop
+from tfdebug_ext.model.source import Stack
+from tfdebug_ext.model.trace import (
+    Argument,
+    Failure,
+    Fallback,
+    FirstCall,
+    Function,
+    MaskUse,
+    Trace,
+    Vectorization,
+)
+
+
+class Summary:
+    def __init__(self, recording: Recording, probe: LiveProbe, error: BaseException | None) -> None:
+        self._recording = recording
+        self._probe = probe
+        self._error = error
+        self._graphs = probe.graphs
+
+    def fill(self, trace: Trace) -> Trace:
+        recording = self._recording
+        functions = [f for root in recording.roots.values() if (f := self._function(root))]
+        trace = replace(trace, functions=tuple(functions), failures=tuple(self._failures()))
+        roots = [recording.roots[function.key] for function in trace.samples]
+        for root in roots:
+            self._graphs.plain(root.key)  # This also finds the caller of each body.
+        foreign = list(self._probe.tensors.foreign_uses())
+        fatal = next((failure for failure in trace.failures if failure.fatal), None)
+        if fatal and fatal.function is None and self._error:
+            foreign += filter(None, [self._probe.tensors.eager_use(self._error)])
+        masks = [
+            *(m for root in roots for m in root.masks.values()),
+            *recording.eager_masks.values(),
+        ]
+        return replace(
+            trace,
+            layer_calls=tuple(
+                call
+                for root in roots
+                for call in LayerCalls(root, recording, self._graphs, self._probe.origins).notable()
+            ),
+            mask_uses=tuple(map(self._mask_use, masks)),
+            foreign_uses=tuple(foreign),
+            vectorizations=tuple(
+                self._vectorization(v, r) for r in roots for v in r.vectorizations
+            ),
+            notes=(*trace.notes, *self._notes(trace)),
+        )
+
+    def _stack(self, raw: Any) -> Stack:
+        return stacks.user_stack(raw, self._recording.locate)
+
+    def _function(self, root: Root) -> Function | None:
+        """None for the small functions that TensorFlow makes for itself."""
+        locate = self._recording.locate
+        defined = definition(root.options, locate)
+        tail = stacks.library_tail(root.stack, locate)
+        name = root.graph.name
+        ours = any(frame.filename.startswith(stacks.PACKAGE) for frame in tail)
+        if defined is None and not called_directly(root, locate):
+            failed = any(failure.root is root for failure in self._recording.failures)
+            by_keras = name.startswith((KERAS_STEP, "multi_step"))
+            bucketed = ours and "bucket" in os.path.basename(tail[0].filename)
+            if not (by_keras or bucketed or failed or root.vectorizations or root.masks):
+                return None
+            name = name if bucketed else tail[0].name
+        return Function(
+            key=root.key,
+            family=id(root.options.function_cache if root.options else root.graph),
+            name=name,
+            definition=defined,
+            called_from=self._stack(root.stack),
+            arguments=tuple(_arguments(root)),
+            compiled=root.compiled,
+            predicted=root.predicted and not root.user_compiled_inside,
+            bucketed=ours,
+            traced_here=root.traced_here,
+            complete=root.concrete is not None,
+            calls=root.calls,
+            ran=root.ran,
+            first_calls=tuple(FirstCall(*call) for call in root.first_calls.items()),
+            devices=tuple(sorted(root.devices)),
+        )
+
+    def _failures(self) -> Iterator[Failure]:
+        records, error = list(self._recording.failures), self._error
+        recorded = any(errors.leads_to(record.error, error) for record in records)
+        if error and not recorded and errors.about_a_graph(error):
+            records.append(FailureRecord(error, "running", None, ()))
+        for key, record in enumerate(records):
+            root = record.root if record.root and record.root.key in self._recording.roots else None
+            node = None
+            if root and record.phase in ("compiling", "running"):
+                node = errors.node_in(str(record.error), self._graphs.plain(root.key))
+            around = self._stack(record.stack)
+            inside = errors.stack_of(record.error, self._recording.locate)
+            yield Failure(
+                key=key,
+                kind=type(record.error).__name__,
+                message=errors.gist(record.error),
+                phase=record.phase,
+                stack=(*around, *(frame for frame in inside if frame not in around)),
+                function=root.key if root else None,
+                node=node,
+                fatal=errors.leads_to(record.error, error),
+                from_tensorflow=record.from_tensorflow,
+            )
+
+    def _mask_use(self, record: MaskRecord) -> MaskUse:
+        held = tf.nest.flatten(vars(record.cell).get(record.attribute))
+        kernel = vars(record.cell).get("kernel")
+        symbolic = tf.is_symbolic_tensor(record.mask)
+        return MaskUse(
+            key=id(record),
+            cell=describe(record.cell),
+            attribute=record.attribute,
+            function=record.root.key if record.root else None,
+            stack=self._stack(record.stack),
+            tensor=self._probe.tensors.key(record.mask),
+            found="nothing" if not record.stale else "graph" if symbolic else "eager",
+            was_reset=record.was_reset,
+            still_held=any(mask is record.mask for mask in held),
+            in_graph_loop=record.in_graph_loop,
+            input_width=kernel.shape[0] if isinstance(kernel, keras.Variable) else None,
+        )
+
+    def _vectorization(self, record: VectorizationRecord, root: Root) -> Vectorization:
+        ref, failed = self._graphs.ref, record.failed_at
+        failed = failed if isinstance(failed, tf.Operation) else None
+        plain = last_loop(record.ops) if record.switched_off else None
+        tensors = (*failed.inputs, *failed.outputs) if failed is not None else ()
+        return Vectorization(
+            key=id(record),
+            function=root.key,
+            stack=self._stack(record.stack),
+            iterations=record.iterations,
+            plain_loop=ref(plain) if plain is not None else None,
+            stacks=tuple(map(ref, record.stacks)),
+            fallbacks=tuple(
+                Fallback(ref(loop), ref(op), op.type, reason)
+                for loop, op, reason in record.fallbacks
+            ),
+            failed_at=ref(failed) if failed is not None else None,
+            failed_on_variant=any(tensor.dtype == tf.variant for tensor in tensors),
+            error=record.error,
+        )
+
+    def _notes(self, trace: Trace) -> Iterator[str]:
+        if earlier := dict.fromkeys(f"`{f.name}`" for f in trace.functions if not f.traced_here):
+            yield (
+                f"Traced before this check began: {', '.join(earlier)}. The graph was read, but "
+                "Keras layers, dropout, vectorization and `--target` need the trace itself. "
+                "To check those, define the function again first."
+            )
+        split = (
+            r for r in self._recording.roots.values() if r.predicted and r.user_compiled_inside
+        )
+        for name in dict.fromkeys(root.graph.name for root in split):
+            yield f"`{name}` calls a compiled function, so the rest of it is taken as host code."
+        if self._recording.dropped:
+            yield (
+                f"Only {MAX_TRACES} traces were checked, and {self._recording.dropped} more "
+                "were passed over."
+            )
+
+
+def _arguments(root: Root) -> Iterator[Argument]:
+    if root.concrete is None or root.concrete.function_type is None:
+        return
+    placeholders = iter(root.graph.inputs)
+    for parameter in root.concrete.function_type.parameters.values():
+        plain = isinstance(parameter.type_constraint, tf.TensorSpec)
+        plain = plain and parameter.kind is inspect.Parameter.POSITIONAL_OR_KEYWORD
+        for _, tensor in zip(parameter.type_constraint.flatten(), placeholders, strict=False):
+            yield Argument(tensor.op.name, parameter.name if plain else None)

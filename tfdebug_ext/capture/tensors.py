@@ -1,0 +1,128 @@
+"""Tells a tensor's story: where it was made, who holds it, and which graphs used it."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import Any
+
+import tensorflow as tf
+
+from tfdebug_ext.capture import errors, heap, stacks
+from tfdebug_ext.capture.graphs import Graphs
+from tfdebug_ext.capture.recording import Recording, Root, outward
+from tfdebug_ext.model.probe import TensorStory, TensorUse
+from tfdebug_ext.model.source import Stack
+from tfdebug_ext.model.trace import ForeignUse
+
+MAX_ANCESTORS = 60
+MAX_USES = 8
+
+
+class Tensors:
+    def __init__(
+        self, recording: Recording, graphs: Graphs, reached: Callable[[], dict[int, heap.Reached]]
+    ) -> None:
+        self._recording = recording
+        self._graphs = graphs
+        self._reached = reached
+        self._live: dict[int, Any] = {}
+
+    def key(self, tensor: Any) -> int:
+        self._live[id(tensor)] = tensor
+        return id(tensor)
+
+    def foreign_uses(self) -> Iterator[ForeignUse]:
+        for uses in self._captures.values():
+            for root, external, internal in uses:
+                if tf.is_symbolic_tensor(external) and not any(
+                    graph is external.graph for graph in outward(internal.graph)
+                ):
+                    yield ForeignUse(self.key(external), root.key, self._use(root, internal).stack)
+        for root in self._recording.roots.values():
+            for tensor, raw in root.out_of_scope:
+                yield ForeignUse(self.key(tensor), root.key, self._stack(raw))
+
+    def eager_use(self, error: BaseException) -> ForeignUse | None:
+        """The graph tensor that eager code tripped over. Most errors give only its name."""
+        tensor = getattr(error, "obj", None)
+        if not tf.is_symbolic_tensor(tensor):
+            named = re.search(r"<tf\.Tensor '([^']+)'|symbolic tf\.Tensor \((.+?)\)", str(error))
+            name = named and (named[1] or named[2])
+            held = (self._live[key] for key in self.held())
+            tensor = next((t for t in held if tf.is_symbolic_tensor(t) and t.name == name), None)
+        if tensor is None:
+            return None
+        return ForeignUse(self.key(tensor), None, errors.stack_of(error, self._recording.locate))
+
+    def held(self) -> tuple[int, ...]:
+        values = (reached.value for reached in self._reached().values())
+        return tuple(
+            self.key(value)
+            for value in values
+            if issubclass(type(value), tf.Tensor)
+            and (tf.is_symbolic_tensor(value) or id(value) in self._captures)
+        )
+
+    def story(self, key: int) -> TensorStory:
+        tensor, reached = self._live[key], self._reached().get(key)
+        holder = heap.holder(reached) if reached else None
+        captures = tuple(
+            self._use(root, t) for root, _, t in self._captures.get(key, ())[:MAX_USES]
+        )
+        if not tf.is_symbolic_tensor(tensor):
+            return TensorStory(False, (), None, None, False, holder, (), captures)
+        # TensorFlow empties a graph whose function is gone; its ops still know their lines.
+        intact = hasattr(tensor.graph, "name")
+        outermost = [g for g in outward(tensor.graph) if hasattr(g, "name")] if intact else []
+        consumers = tensor.consumers()[:MAX_USES] if intact else []
+        return TensorStory(
+            symbolic=True,
+            made=self._stack(tensor.op.traceback),
+            made_in=outermost[-1].name if outermost else None,
+            node=self._graphs.ref(tensor.op) if intact else None,
+            random=intact and _is_random(tensor.op),
+            holder=holder,
+            own_uses=tuple(self._stack(op.traceback) for op in consumers),
+            captures=captures,
+        )
+
+    @cached_property
+    def _captures(self) -> dict[int, list[tuple[Root, Any, Any]]]:
+        """By the captured tensor's id. A nested graph's captures reach its root, if it ends."""
+        found = defaultdict(list)
+        for root in self._recording.roots.values():
+            seen = set()
+            for graph in (root.graph, *(root.nested if root.concrete is None else ())):
+                for external, internal in graph.captures if hasattr(graph, "name") else ():
+                    if external.dtype != tf.resource and id(external) not in seen:
+                        seen.add(id(external))
+                        found[id(external)].append((root, external, internal))
+        return dict(found)
+
+    def _use(self, root: Root, placeholder: Any) -> TensorUse:
+        # The placeholder was made at the first use, on that use's line.
+        op = placeholder.op
+        return TensorUse(root.key, self._graphs.ref(op), self._stack(op.traceback))
+
+    def _stack(self, raw: Any) -> Stack:
+        return stacks.user_stack(raw or (), self._recording.locate)
+
+
+def _is_random(op: Any) -> bool:
+    """Is the tensor noise, and not computed from data? A mask may take only data's shape."""
+    pending, random = [op], False
+    seen: set[int] = set()
+    while pending and len(seen) < MAX_ANCESTORS:
+        if id(op := pending.pop()) in seen:
+            continue
+        seen.add(id(op))
+        if "Random" in op.type:
+            random = True
+        elif op.type == "Placeholder" and op.outputs[0].shape.rank != 0:
+            return False
+        elif op.type not in ("Shape", "OnesLike", "ZerosLike", "Size"):
+            pending += [tensor.op for tensor in op.inputs]
+    return random and not pending

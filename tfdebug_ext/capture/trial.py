@@ -1,0 +1,61 @@
+"""Tries pfor on the body of a jacobian's plain loop, in a scratch graph."""
+
+from __future__ import annotations
+
+import logging
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.framework import func_graph
+from tensorflow.python.ops import handle_data_util
+from tensorflow.python.ops.parallel_for import pfor
+
+from tfdebug_ext.capture.graphs import function_named
+from tfdebug_ext.capture.recording import VectorizationRecord
+from tfdebug_ext.capture.watch_pfor import last_loop
+
+MAX_ELEMENTS = 250_000_000
+"""Past this, the plain loop is a fair way to save memory."""
+_LOOP_INDEX = 2
+"""A loop body's first two inputs are TensorFlow's own counter and bound."""
+
+
+def would_vectorize(record: VectorizationRecord) -> bool:
+    loop = last_loop(record.ops)
+    if loop is None or not record.iterations:
+        return False
+    body = function_named(loop.graph, loop.get_attr("body").name).graph
+    ops = body.get_operations()
+    sizes = (tensor.shape.num_elements() or 0 for op in ops for tensor in op.outputs)
+    if record.iterations * max(sizes) > MAX_ELEMENTS:
+        return False
+    rows = [op.inputs[2] for op in ops if op.type == "TensorListSetItem"]
+    # pfor logs at length when it fails.
+    logger, silence = tf.get_logger(), logging.Filter("nothing")
+    logger.addFilter(silence)
+    try:
+        with func_graph.FuncGraph("trial").as_default():
+            _convert(body, rows, record.iterations)
+    except Exception:
+        return False
+    finally:
+        logger.removeFilter(silence)
+    return True
+
+
+def _convert(body: Any, rows: list[Any], count: int) -> None:
+    converter = pfor.PFor(
+        tf.compat.v1.placeholder_with_default(0, ()),
+        count,
+        body.get_operations(),
+        fallback_to_while_loop=False,
+    )
+    for index, tensor in enumerate(body.inputs):
+        if index == _LOOP_INDEX:
+            converter._add_conversion(tensor, pfor.wrap(tf.range(count), True))
+        else:
+            copy = tf.compat.v1.placeholder(tensor.dtype, tensor.shape)
+            handle_data_util.copy_handle_data(tensor, copy)
+            converter._add_conversion(tensor, pfor.wrap(copy, False))
+    for row in rows:
+        converter._convert_helper(row)

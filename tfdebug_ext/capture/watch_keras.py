@@ -1,0 +1,126 @@
+"""Watches Keras layers being called, and recurrent cells asking for their dropout masks."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from typing import Any
+
+import keras
+import tensorflow as tf
+from tensorflow.python.eager import context
+from tensorflow.python.framework import ops
+
+from tfdebug_ext.capture import stacks
+from tfdebug_ext.capture.hooks import Hooks, Watching
+from tfdebug_ext.capture.recording import LayerRecord, MaskRecord, OpRange, Recording, outward
+
+CELL = "keras.src.layers.rnn.dropout_rnn_cell:DropoutRNNCell"
+MASKS = ("_dropout_mask", "_recurrent_dropout_mask")
+
+
+def has_dropout(layer: Any) -> bool:
+    if isinstance(layer, keras.layers.Dropout | keras.layers.AlphaDropout):
+        rates = [layer.rate]
+    else:
+        cell = layer.cell if isinstance(layer, keras.layers.RNN) else layer
+        if not hasattr(type(cell), "get_dropout_mask"):
+            return False
+        rates = [vars(cell).get("dropout"), vars(cell).get("recurrent_dropout")]
+    return any(isinstance(rate, int | float) and rate > 0 for rate in rates)
+
+
+def is_of_interest(layer: Any) -> bool:
+    return isinstance(layer, keras.layers.RNN) or has_dropout(layer)
+
+
+def _in_scratch_graph() -> bool:
+    return any("scratch" in getattr(g, "name", "") for g in outward(ops.get_default_graph()))
+
+
+class KerasWatcher:
+    def __init__(self, recording: Recording) -> None:
+        self._recording = recording
+        self._thread = threading.local()
+        self._reset: set[tuple[int, str]] = set()
+
+    def install(self, hooks: Hooks) -> None:
+        # By the time a layer reaches its base class, Keras has settled `training` and `mask`.
+        hooks.observe("keras.src.ops.operation:Operation.__call__", self._call, "Keras layers")
+        for mask in MASKS:
+            for verb, observer in (("get", self._get_mask), ("reset", self._reset_mask)):
+                watch = functools.partial(observer, mask)
+                hooks.observe(f"{CELL}.{verb}{mask}", watch, "dropout masks of Keras cells")
+
+    def _call(self, layer: Any, /, *args: Any, **kwargs: Any) -> Watching:
+        if not isinstance(layer, keras.Layer):
+            return
+        given = kwargs.get("training")
+        training = None if given is None else tf.is_tensor(given) or bool(given)
+        root = self._recording.current()
+        if root is None or _in_scratch_graph():
+            if training:
+                self._recording.eagerly_training.add(id(layer))
+            return
+        parent = getattr(self._thread, "call", None)
+        recurrent = isinstance(layer, keras.layers.RNN)
+        shape = getattr(args[0], "shape", None) if args and recurrent else None
+        record = LayerRecord(
+            layer,
+            parent,
+            OpRange.open(),
+            training,
+            stacks.here(),
+            stacks.local_scopes(self._recording.locate) if parent is None or recurrent else [],
+            steps=shape[1] if isinstance(shape, tf.TensorShape) and (shape.rank or 0) > 1 else None,
+            mask=tf.nest.flatten(kwargs.get("mask") if recurrent else None)[0],
+            vectorized=root.vectorizing,
+        )
+        root.layers.append(record)
+        self._thread.call = record
+        result = (yield).result
+        self._thread.call = parent
+        record.ops.close()
+        record.output = next(iter(tf.nest.flatten(result)), None)
+
+    def _get_mask(self, attribute: str, cell: Any, *args: Any, **kwargs: Any) -> Watching:
+        key, held = (id(cell), attribute), _first(vars(cell).get(attribute))
+        root = self._recording.current()
+        mask = _first((yield).result)
+        if mask is None:
+            return
+        stale = held is not None and not self._usable(held)
+        if root is None and not stale:
+            return
+        uses = root.masks if root else self._recording.eager_masks
+        if key not in uses or (stale and not uses[key].stale):
+            scopes = stacks.local_scopes(self._recording.locate)
+            graphs = outward(ops.get_default_graph())
+            looping = any(type(graph).__name__ == "WhileBodyFuncGraph" for graph in graphs)
+            uses[key] = MaskRecord(
+                cell,
+                attribute,
+                root,
+                stacks.here(),
+                scopes,
+                mask,
+                stale,
+                key in self._reset,
+                looping,
+            )
+
+    @staticmethod
+    def _usable(mask: Any) -> bool:
+        """An eager mask suits eager code; a graph's mask suits that graph and those inside it."""
+        if not tf.is_symbolic_tensor(mask):
+            return bool(context.executing_eagerly())
+        inside = not context.executing_eagerly()
+        return inside and any(graph is mask.graph for graph in outward(ops.get_default_graph()))
+
+    def _reset_mask(self, attribute: str, cell: Any) -> None:
+        self._reset.add((id(cell), attribute))
+
+
+def _first(masks: Any) -> Any:
+    """Some cells keep one mask for each gate."""
+    return next(iter(tf.nest.flatten(masks)), None)

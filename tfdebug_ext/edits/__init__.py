@@ -1,0 +1,1 @@
+"""Reads the user's cells, and rewrites the smallest span that will do."""

@@ -1,0 +1,43 @@
+"""One cause, told to the user."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tfdebug_ext.model.fix import Fix
+from tfdebug_ext.model.graph import Mark
+from tfdebug_ext.model.serial import TRANSIENT
+from tfdebug_ext.model.source import Location
+
+Family = Literal["xla", "loop", "leak", "pfor", "trace", "device"]
+Severity = Literal["error", "warning", "info"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
+
+
+@dataclass(frozen=True)
+class Step:
+    """One sentence of a finding's story, such as "made here"."""
+
+    text: str
+    location: Location | None = None
+
+
+@dataclass(frozen=True)
+class Finding:
+    """In `message`, `explanation` and the steps, backticks enclose code."""
+
+    rule: str
+    family: Family
+    severity: Severity
+    message: str
+    explanation: str
+    location: Location
+    story: tuple[Step, ...] = ()
+    fixes: tuple[Fix, ...] = ()
+    predicted: bool = False
+    """True if this is about the target, and did not happen here."""
+    function: int | None = field(default=None, compare=False, metadata=TRANSIENT)
+    marks: tuple[Mark, ...] = field(default=(), compare=False, metadata=TRANSIENT)
+    explains: tuple[int, ...] = field(default=(), compare=False, metadata=TRANSIENT)
+    """Keys of the failures that this accounts for."""

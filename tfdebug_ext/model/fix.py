@@ -1,0 +1,89 @@
+"""A fix: text edits to cells, and what they do to the results."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from tfdebug_ext.model.serial import TRANSIENT
+from tfdebug_ext.model.source import Source, source_hash
+
+Safety = Literal["safe", "review"]
+
+
+class ChangedCellError(Exception):
+    """The cell is no longer the one that the fix was made for."""
+
+
+@dataclass(frozen=True)
+class Edit:
+    """Replace the characters from `start` up to `end` of a cell."""
+
+    cell: int
+    source_hash: str
+    start: int
+    end: int
+    text: str
+    order: int = 0
+    """Among insertions at one place, the lowest comes first."""
+
+    def overlaps(self, other: Edit) -> bool:
+        if self.cell != other.cell or self == other:
+            return False
+        return self.start < other.end and other.start < self.end
+
+
+@dataclass(frozen=True)
+class LayerChange:
+    """The same edit, made to a layer that is already built, so that it keeps its weights."""
+
+    layer: int
+    change: Literal["masked", "unroll", "no_cudnn"]
+
+
+@dataclass(frozen=True)
+class Fix:
+    title: str
+    safety: Safety
+    effect: str
+    """What changes, and what does not."""
+    edits: tuple[Edit, ...]
+    layer_changes: tuple[LayerChange, ...] = field(default=(), compare=False, metadata=TRANSIENT)
+
+    @property
+    def cells(self) -> list[int]:
+        return sorted({edit.cell for edit in self.edits})
+
+
+def compatible(fixes: Iterable[Fix]) -> list[Fix]:
+    """Where two fixes overlap, the first wins."""
+    chosen: list[Fix] = []
+    for fix in fixes:
+        if not any(a.overlaps(b) for other in chosen for a in fix.edits for b in other.edits):
+            chosen.append(fix)
+    return chosen
+
+
+def apply_fixes(fixes: Iterable[Fix], texts: Mapping[int, str]) -> dict[int, str]:
+    """The whole new text of each edited cell. An edit that two fixes share is made once."""
+    edits = list(dict.fromkeys(edit for fix in fixes for edit in fix.edits))
+    edits.sort(key=lambda edit: (edit.start, edit.end, edit.order))
+    fixed = {}
+    for cell in sorted({edit.cell for edit in edits}):
+        text, pieces, position = texts[cell], [], 0
+        for edit in (edit for edit in edits if edit.cell == cell):
+            if edit.source_hash != source_hash(text):
+                raise ChangedCellError(f"In [{cell}] has changed since this report was made.")
+            pieces += [text[position : edit.start], edit.text]
+            position = edit.end
+        fixed[cell] = "".join(pieces) + text[position:]
+    return fixed
+
+
+def diff(old: Source, new: str) -> list[str]:
+    """Lines that start with a space, `-` or `+`, and `...` between distant changes."""
+    before, after = ([line.rstrip("\r\n") for line in s.lines] for s in (old, Source(new)))
+    lines = list(difflib.unified_diff(before, after, n=1, lineterm=""))[3:]
+    return ["..." if line.startswith("@@") else line for line in lines]

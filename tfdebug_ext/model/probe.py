@@ -1,0 +1,141 @@
+"""The costly questions that rules may ask while a run lasts, and their answers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from tfdebug_ext.model.graph import Graph, NodeRef
+from tfdebug_ext.model.source import Stack
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where an op came from. For a gradient or vectorized op, where its forward op did."""
+
+    stack: Stack
+    api: str | None
+    """The library function that the user's innermost line called."""
+    op: str
+    gradient: bool
+    vectorized: bool
+    layer: str | None
+    layer_call: int | None
+
+
+@dataclass(frozen=True)
+class MissingKernel:
+    node: NodeRef
+    dtype: str | None
+    """Set where the op has a kernel for other types."""
+
+
+@dataclass(frozen=True)
+class Blocker:
+    kind: Literal["kernel", "unbounded", "other", "abort"]
+    node: NodeRef | None
+    message: str
+
+
+@dataclass(frozen=True)
+class Lowering:
+    blockers: tuple[Blocker, ...]
+    complete: bool
+    """XLA saw the whole graph, so what it did not object to is fine."""
+    problem: str | None = None
+    """Why XLA could not be asked."""
+
+
+@dataclass(frozen=True)
+class Symbol:
+    """What a name in the user's code refers to."""
+
+    module: str
+    name: str
+
+    def is_a(self, package: str, *names: str) -> bool:
+        return self.module.partition(".")[0] == package and self.name in names
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """An expression for an object. One that starts with `self` holds in methods of `classes`."""
+
+    text: str
+    classes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Holder:
+    """Who keeps an object alive: `path` is for reading, `owner` spells the last holder in code."""
+
+    path: str
+    attribute: str | None
+    owner: tuple[Spelling, ...]
+    owner_classes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class TensorUse:
+    function: int | None
+    node: NodeRef
+    stack: Stack
+
+
+@dataclass(frozen=True)
+class TensorStory:
+    symbolic: bool
+    made: Stack
+    made_in: str | None
+    """The name of the graph."""
+    node: NodeRef | None
+    random: bool
+    holder: Holder | None
+    own_uses: tuple[Stack, ...]
+    captures: tuple[TensorUse, ...]
+
+
+class Probe(Protocol):
+    """Answers in plain data. None of them runs the user's Python or changes the user's state."""
+
+    def graph(self, key: int) -> Graph: ...
+
+    def origin(self, node: NodeRef) -> Origin: ...
+
+    def attribute(self, node: NodeRef, name: str) -> object:
+        """An op's attribute, or None."""
+
+    def values(self, function: int, node: NodeRef, slot: int = 0) -> list[object]:
+        """One of the node's outputs on each recorded call, as nested lists, where it is known."""
+
+    def missing_kernels(self, graph: int) -> tuple[MissingKernel, ...]:
+        """What the kernel registry says XLA lacks. XLA may still prune or fold these ops."""
+
+    def lower(self, graph: int) -> Lowering:
+        """Have XLA lower the graph in a worker process, going on past each missing kernel."""
+
+    def blocker_in(self, message: str, node: NodeRef | None) -> Blocker:
+        """Read one of XLA's error messages."""
+
+    def padding_reader(self, function: int, axes: Mapping[str, int]) -> str | None:
+        """The op for which `bucketed` would refuse the function, if any."""
+
+    def would_vectorize(self, vectorization: int) -> bool:
+        """Would pfor convert the body of this switched-off jacobian, with no fallback loop?"""
+
+    def resolve(self, dotted: str) -> Symbol | None: ...
+
+    def module_alias(self, module: str) -> str | None:
+        """The notebook's name for an imported module."""
+
+    def refers_to(self, call: int, dotted: str) -> bool:
+        """Did this name mean the layer or cell of a `LayerCall` or `MaskUse`, when it ran?"""
+
+    def spellings(self, call: int) -> tuple[Spelling, ...]:
+        """Expressions for the layer or cell of a `LayerCall` or `MaskUse`, best first."""
+
+    def held_tensors(self) -> tuple[int, ...]:
+        """Tensors that the namespace holds and that belong to, or are captured by, a graph."""
+
+    def story(self, tensor: int) -> TensorStory: ...

@@ -1,0 +1,67 @@
+"""The outcome of one check."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from tfdebug_ext.model import serial
+from tfdebug_ext.model.finding import Finding
+from tfdebug_ext.model.fix import Fix, apply_fixes, compatible, diff
+from tfdebug_ext.model.graph import Drawing
+from tfdebug_ext.model.serial import TRANSIENT
+from tfdebug_ext.model.source import Source
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Report:
+    cell: int | None
+    summary: str
+    """What was traced, compiled and run."""
+    target: str | None = None
+    findings: tuple[Finding, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What could not be seen or done."""
+    sources: tuple[Source, ...] = field(default=(), repr=False)
+    """The checked cell, and every cell that a finding names or a fix edits."""
+    drawings: tuple[Drawing, ...] = field(default=(), repr=False, compare=False, metadata=TRANSIENT)
+    checked: bool = True
+    """False if the check itself could not be done, so that no findings means nothing."""
+    explains_error: bool = False
+    """A finding accounts for the exception that ended the cell."""
+
+    def source(self, cell: int | None) -> Source:
+        return next(source for source in self.sources if source.cell == cell)
+
+    def first_fixes(self, safe_only: bool = False) -> list[Fix]:
+        """Each finding's first fix, or first safe one, less those that overlap an earlier one."""
+        offered = (
+            [fix for fix in finding.fixes if fix.safety == "safe" or not safe_only]
+            for finding in self.findings
+        )
+        return compatible(fixes[0] for fixes in offered if fixes)
+
+    def fixed_cells(self, fixes: Iterable[Fix] | None = None) -> dict[int, str]:
+        """`{cell number: whole new source}`, by default with each finding's first fix applied."""
+        texts = {source.cell: source.text for source in self.sources if source.cell is not None}
+        return apply_fixes(self.first_fixes() if fixes is None else fixes, texts)
+
+    def diffs(self, fix: Fix) -> dict[int, list[str]]:
+        return {n: diff(self.source(n), text) for n, text in self.fixed_cells([fix]).items()}
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"version": VERSION, **serial.dump(self)}
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Report:
+        """Read what `to_dict` wrote."""
+        version = data.get("version") if isinstance(data, Mapping) else None
+        if version != VERSION:
+            raise ValueError(
+                f"This report has version {version!r}; this release reads version {VERSION}."
+            )
+        report: Report = serial.load(cls, data, "report")
+        return report

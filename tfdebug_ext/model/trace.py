@@ -1,0 +1,209 @@
+"""What was recorded while a cell ran."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from tfdebug_ext.model.graph import NodeRef, Shape
+from tfdebug_ext.model.source import Frame, Source, Stack
+
+Target = Literal["xla", "gpu"]
+Phase = Literal["tracing", "vectorizing", "compiling", "running", "saving"]
+
+
+@dataclass(frozen=True)
+class Failure:
+    """An error that left a `tf.function`, or a TensorFlow error that ended the cell."""
+
+    key: int
+    kind: str
+    message: str
+    phase: Phase
+    stack: Stack
+    function: int | None
+    node: NodeRef | None
+    fatal: bool
+    """False if the cell caught it."""
+    from_tensorflow: bool
+
+
+@dataclass(frozen=True)
+class FirstCall:
+    """The first call of a compiled function with these argument shapes."""
+
+    shapes: tuple[Shape, ...]
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Argument:
+    placeholder: str
+    parameter: str | None
+    """None for a tensor that is only part of an argument."""
+
+
+@dataclass(frozen=True)
+class Function:
+    """One trace of a `tf.function` that was used from eager code. `key` is also its graph's."""
+
+    key: int
+    family: int
+    """Shared by all traces of one `tf.function`."""
+    name: str
+    definition: Frame | None
+    """None where a library wrote the function."""
+    called_from: Stack
+    arguments: tuple[Argument, ...]
+    compiled: bool
+    predicted: bool
+    """Traced as XLA would have it, for `--target xla`, and run without XLA."""
+    bucketed: bool
+    traced_here: bool
+    complete: bool
+    calls: int
+    ran: bool
+    first_calls: tuple[FirstCall, ...]
+    devices: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Layer:
+    key: int
+    name: str
+    kind: str
+    stock_rnn: str | None
+    """The class name of one of Keras's own recurrent layers."""
+    settings: tuple[tuple[str, bool | int | float | str], ...]
+    has_dropout: bool
+    fits_cudnn: bool
+    training_defaults_to_false: bool
+
+    def setting(self, name: str) -> bool | int | float | str | None:
+        return dict(self.settings).get(name)
+
+
+@dataclass(frozen=True)
+class LayerCall:
+    """A traced call of a recurrent or dropout layer, or of a layer around one."""
+
+    key: int
+    layer: Layer
+    function: int
+    parent: LayerCall | None
+    stack: Stack
+    training: bool | None
+    """What the layer was told. A tensor counts as true."""
+    steps: int | None
+    mask: tuple[NodeRef, int] | None
+    """The node and output that give the mask."""
+    node: NodeRef | None
+    """The op that stands for the call in a picture."""
+    vectorized: bool
+    """pfor works on this call, or on a gradient through it."""
+    learns: bool
+    """A gradient through this call updates the weights of the model that it belongs to."""
+    also_trains: bool
+    """The same step calls this layer in training mode too."""
+
+    @property
+    def chain(self) -> tuple[LayerCall, ...]:
+        """From the outermost call down to this one."""
+        return (*self.parent.chain, self) if self.parent else (self,)
+
+
+@dataclass(frozen=True)
+class MaskUse:
+    """The first time that one trace, or eager code, asked a Keras cell for a dropout mask."""
+
+    key: int
+    cell: Layer
+    attribute: str
+    function: int | None
+    stack: Stack
+    tensor: int
+    found: Literal["nothing", "eager", "graph"]
+    """What the cell held from before."""
+    was_reset: bool
+    still_held: bool
+    in_graph_loop: bool
+    input_width: int | None
+
+
+@dataclass(frozen=True)
+class ForeignUse:
+    """A graph tensor was used outside the graph that made it."""
+
+    tensor: int
+    function: int | None
+    stack: Stack
+
+
+@dataclass(frozen=True)
+class Fallback:
+    """A loop that pfor built for an op that it cannot vectorize."""
+
+    loop: NodeRef
+    source: NodeRef
+    op: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Vectorization:
+    """One jacobian or `vectorized_map`."""
+
+    key: int
+    function: int
+    stack: Stack
+    iterations: int | None
+    plain_loop: NodeRef | None
+    """The loop that stands in for pfor where it is switched off."""
+    stacks: tuple[NodeRef, ...]
+    fallbacks: tuple[Fallback, ...]
+    failed_at: NodeRef | None
+    failed_on_variant: bool
+    error: str | None
+
+
+@dataclass(frozen=True)
+class Trace:
+    cell: Source
+    sources: tuple[Source, ...]
+    """Every cell whose code may be live, oldest first."""
+    target: Target | None
+    device: str | None = None
+    functions: tuple[Function, ...] = ()
+    failures: tuple[Failure, ...] = ()
+    layer_calls: tuple[LayerCall, ...] = ()
+    mask_uses: tuple[MaskUse, ...] = ()
+    foreign_uses: tuple[ForeignUse, ...] = ()
+    vectorizations: tuple[Vectorization, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def by_key(self) -> dict[int, Function]:
+        return {function.key: function for function in self.functions}
+
+    @cached_property
+    def families(self) -> list[list[Function]]:
+        grouped = defaultdict(list)
+        for function in self.functions:
+            grouped[function.family].append(function)
+        return list(grouped.values())
+
+    @cached_property
+    def samples(self) -> list[Function]:
+        """The traces whose graphs are worth reading: a few of each function, and failed ones."""
+        failed = {failure.function for failure in self.failures[-8:]}
+        return [
+            function
+            for family in self.families
+            for index, function in enumerate(family)
+            if index < 2 or index == len(family) - 1 or function.key in failed
+        ]
+
+    def failure_of(self, function: int | None) -> Failure | None:
+        return next((f for f in reversed(self.failures) if f.function == function), None)

@@ -1,0 +1,1 @@
+"""The magics, the cells' sources, the buttons, and applying and undoing fixes."""

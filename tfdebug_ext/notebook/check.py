@@ -1,0 +1,154 @@
+"""One check of one cell: watch while IPython runs it, then diagnose."""
+
+from __future__ import annotations
+
+import re
+import weakref
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from IPython.core.error import UsageError
+
+from tfdebug_ext.model.faults import own_fault
+from tfdebug_ext.edits.syntax import syntax_of
+from tfdebug_ext.model.report import Report
+from tfdebug_ext.model.source import Source
+from tfdebug_ext.model.trace import Trace
+from tfdebug_ext.notebook import hosts
+from tfdebug_ext.notebook.cells import Cells
+from tfdebug_ext.notebook.options import Options
+from tfdebug_ext.rules import engine, overview
+
+if TYPE_CHECKING:
+    from tfdebug_ext.capture.kernel_state import Checkpoint
+    from tfdebug_ext.capture.watch import Watch
+
+
+@dataclass(eq=False)
+class Result:
+    """A report, and what applying its fixes needs."""
+
+    report: Report
+    options: Options
+    failed: bool = False
+    layers: Mapping[int, Any] = field(default_factory=dict)
+    """Weakly held."""
+    checkpoint: Checkpoint | None = None
+    """Released when the next check begins."""
+    changed: tuple[str, ...] = ()
+    not_restorable: tuple[str, ...] = ()
+
+
+def user_names(shell: Any) -> dict[str, Any]:
+    """The namespace without IPython's own entries and its caches of inputs and outputs."""
+    hidden = shell.user_ns_hidden
+    return {
+        name: value
+        for name, value in list(shell.user_ns.items())
+        if not (name in hidden and hidden[name] is value)
+        and not re.fullmatch(r"_+|_i+|_i?\d+|_[iod]h|__\w+__", name)
+    }
+
+
+class Check:
+    def __init__(self, shell: Any, cells: Cells, source: Source, options: Options) -> None:
+        self._shell = shell
+        self._cells = cells
+        self._source = source
+        self._options = options
+        self._notes: list[str] = []
+        self._fault: str | None = None
+        self._watch: Watch | None = None
+        self._checkpoint: Checkpoint | None = None
+        self._iterators: list[str] = []
+        self._stop_waiting = lambda: None
+        if options.device:
+            self._settle_device(options.device)
+
+    def _settle_device(self, device: str) -> None:
+        from tfdebug_ext.capture import devices
+
+        if device in (known := devices.available()):
+            return
+        if not device.startswith("GPU") or any(name.startswith("GPU") for name in known):
+            raise UsageError(
+                f"There is no {device}, only {', '.join(known)}. The cell was not run."
+            )
+        self._notes.append(
+            f"There is no GPU to run on: {devices.why_no_gpu()}.{hosts.gpu_advice()} The cell ran "
+            "on the CPU instead, and what the report says about a GPU is a prediction."
+        )
+        self._options = replace(self._options, device=None, target="gpu")
+
+    def start(self, retrace: bool) -> None:
+        self._cells.forget_files()
+        self._stop_waiting = hosts.after_import("tensorflow", lambda: self._attach(retrace))
+
+    def _attach(self, retrace: bool) -> None:
+        try:
+            from tfdebug_ext.capture.kernel_state import Checkpoint
+            from tfdebug_ext.capture.watch import Watch
+
+            names = user_names(self._shell)
+            self._checkpoint = Checkpoint(names)
+            self._iterators = [n for n, v in names.items() if issubclass(type(v), Iterator)]
+            self._watch = Watch(self._cells.locate)
+            self._watch.start(self._options.target, self._options.device, retrace)
+        except Exception as error:
+            self._fault = own_fault(error)
+            self.stop()
+
+    def stop(self) -> None:
+        self._stop_waiting()
+        if self._watch:
+            self._watch.stop()
+
+    def finish(self, error: BaseException | None) -> Result:
+        """Call after `stop`."""
+        source, options = self._source, self._options
+        blank = Trace(
+            source,
+            self._cells.sources(source),
+            options.target,
+            options.device,
+            notes=tuple(self._notes),
+        )
+        report = Report(
+            source.cell, overview.NO_FUNCTION, options.target, (), blank.notes, (source,)
+        )
+
+        def unchecked(summary: str) -> Result:
+            return Result(replace(report, summary=summary, checked=False), options)
+
+        if not any(line.strip() and line.strip()[:2] != "%%" for line in source.lines):
+            return unchecked("The cell is empty.")
+        if error is not None and not isinstance(error, Exception):
+            return unchecked("The cell was stopped before it finished.")
+        if self._fault:
+            return unchecked(f"Watching TensorFlow met {self._fault}.")
+        if self._watch is None:
+            return Result(report, options)
+        try:
+            report = engine.diagnose(*self._watch.results(blank, user_names(self._shell), error))
+            return self._result(report, self._watch.layers(), failed=error is not None)
+        except Exception as fault:
+            return unchecked(f"The diagnosis met {own_fault(fault)}.")
+        finally:
+            self._watch.release()
+            syntax_of.cache_clear()
+
+    def _result(self, report: Report, layers: Mapping[int, Any], failed: bool) -> Result:
+        fixes = [fix for finding in report.findings for fix in finding.fixes]
+        wanted = {change.layer for fix in fixes for change in fix.layer_changes}
+        held = weakref.WeakValueDictionary({key: layers[key] for key in wanted})
+        result = Result(report, self._options, failed, held)
+        if fixes and self._checkpoint:
+            result.changed = tuple(self._checkpoint.keep_changed())
+            result.checkpoint = self._checkpoint if failed else None
+            words = set(re.findall(r"\w+", "\n".join(source.text for source in report.sources)))
+            result.not_restorable = (
+                *dict.fromkeys(self._checkpoint.too_large),
+                *(name for name in self._iterators if name in words),
+            )
+        return result

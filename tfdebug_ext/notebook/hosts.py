@@ -1,0 +1,84 @@
+"""What differs between IPython versions and front ends."""
+
+from __future__ import annotations
+
+import asyncio
+import builtins
+import sys
+from collections.abc import Callable
+from typing import Any
+
+REPORT_MIME = "application/vnd.tfdebug-ext.report+json"
+
+
+def has_front_end(shell: Any) -> bool:
+    return getattr(shell, "kernel", None) is not None
+
+
+def rewrite_running_cell(shell: Any, text: str) -> bool:
+    """Ask the host to put new text in the cell that is running. False where it would not.
+
+    Never call this from a button: the request rides on the next execute reply, and so would
+    overwrite whichever cell the user runs next. Colab ignores `replace`, and adds a cell.
+    """
+    if not has_front_end(shell) or "google.colab" in sys.modules:
+        return False
+    # Without `clear_output`, classic Notebook wipes the report along with the old text.
+    shell.payload_manager.write_payload(
+        {"source": "set_next_input", "text": text, "replace": True, "clear_output": False}
+    )
+    return True
+
+
+def can_run_again(shell: Any, text: str) -> bool:
+    """A cell with a top-level `await` needs the event loop that the kernel is already using."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return True
+    return not shell.should_run_async(text, transformed_cell=shell.transform_cell(text))
+
+
+def gpu_advice() -> str:
+    if "google.colab" in sys.modules:
+        return " In Colab, choose Runtime > Change runtime type, and pick a GPU."
+    return ""
+
+
+def after_import(module: str, callback: Callable[[], None]) -> Callable[[], None]:
+    """Call back once the module is loaded, and return a function that cancels that.
+
+    A cell may set environment variables that TensorFlow reads on import, so we must not import it
+    first. The outermost `import` is awaited, since `import keras` loads TensorFlow halfway through.
+    """
+    if module in sys.modules:
+        callback()
+        return lambda: None
+    original, depth, waiting = builtins.__import__, 0, True
+
+    def cancel() -> None:
+        nonlocal waiting
+        waiting = False
+        if builtins.__import__ is importing:
+            builtins.__import__ = original
+
+    def importing(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        nonlocal depth
+        depth += 1
+        try:
+            result = original(*args, **kwargs)
+        finally:
+            depth -= 1
+        loading = any(_is_loading(name) for name in (module, "keras"))
+        if waiting and depth == 0 and module in sys.modules and not loading:
+            cancel()
+            callback()
+        return result
+
+    builtins.__import__ = importing
+    return cancel
+
+
+def _is_loading(name: str) -> bool:
+    return bool(getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False))

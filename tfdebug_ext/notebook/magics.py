@@ -1,0 +1,81 @@
+"""Registers `%%tfcheck`, in such a way that IPython itself runs the cell's body.
+
+A cell magic that runs its own body loses `await`, the closing `;`, the cell's number and the single
+traceback. So the magic's line is turned into a call that begins the check, and the rest stays.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from IPython.core import inputtransformer2
+from IPython.core.error import UsageError
+from IPython.core.magic import Magics, cell_magic, line_magic, magics_class
+
+from tfdebug_ext.notebook.options import PARSER
+from tfdebug_ext.notebook.session import Session
+
+_MAGIC_LINE = re.compile(r"%%tfcheck(?:\s+(.*))?")
+
+
+@magics_class
+class TfCheck(Magics):
+    def __init__(self, shell: Any) -> None:
+        super().__init__(shell)
+        self.session = Session(shell)
+
+    @cell_magic("tfcheck")
+    def check_cell(self, line: str, cell: str) -> None:
+        # Reached only through `run_cell_magic`.
+        outcome = self.shell.run_cell(f"%%tfcheck {line}\n{cell}", store_history=False)
+        if (error := outcome.error_before_exec or outcome.error_in_exec) is not None:
+            error._render_traceback_ = list  # It has been shown once.
+            raise error
+
+    check_cell.__doc__ = (
+        "Run the cell, and explain what is wrong with its tf.functions.\n\n" + PARSER.format_help()
+    )
+
+    @line_magic("tfcheck")
+    def command(self, line: str) -> None:
+        """`%tfcheck undo` takes back the last fix. To check a cell, start it with `%%tfcheck`."""
+        if line.split() != ["undo"]:
+            raise UsageError(
+                "%tfcheck takes `undo`. To check a cell, make %%tfcheck its first line."
+            )
+        self.session.undo()
+
+
+def transform(lines: list[str]) -> list[str]:
+    if not lines or not (magic := _MAGIC_LINE.fullmatch(lines[0].rstrip())):
+        return lines
+    begin = f"get_ipython().magics_manager.registry['TfCheck'].session.begin({magic[1] or ''!r})\n"
+    body = inputtransformer2.leading_empty_lines(lines[1:])
+    blank = ["\n"] * (len(lines) - 1 - len(body))
+    if body and _MAGIC_LINE.fullmatch(body[0].rstrip()):
+        return [begin, *blank, *transform(body)]
+    if body and body[0][:1] in " \t":
+        body = inputtransformer2.leading_indent(body)
+    return [begin, *blank, *inputtransformer2.cell_magic(body)]
+
+
+def load(shell: Any) -> None:
+    unload(shell)
+    magics = TfCheck(shell)
+    shell.register_magics(magics)
+    shell.input_transformers_cleanup.append(transform)
+    shell.events.register("pre_run_cell", magics.session.cells.started)
+    shell.events.register("post_run_cell", magics.session.cell_finished)
+
+
+def unload(shell: Any) -> None:
+    if (magics := shell.magics_manager.registry.pop("TfCheck", None)) is None:
+        return
+    magics.session.close()
+    shell.events.unregister("pre_run_cell", magics.session.cells.started)
+    shell.events.unregister("post_run_cell", magics.session.cell_finished)
+    cleanup = shell.input_transformers_cleanup
+    cleanup[:] = [step for step in cleanup if getattr(step, "__module__", None) != __name__]
+    for kind in ("cell", "line"):
+        shell.magics_manager.magics[kind].pop("tfcheck", None)

@@ -1,0 +1,243 @@
+"""Follows IPython through a checked cell: begin, catch the error, report, fix, run again."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from IPython.core.error import UsageError
+
+from tfdebug_ext.model.fix import ChangedCellError, Fix
+from tfdebug_ext.model.report import Report
+from tfdebug_ext.model.source import Source
+from tfdebug_ext.notebook import applying, hosts, options, output
+from tfdebug_ext.notebook.applying import Applied
+from tfdebug_ext.notebook.cells import Cells
+from tfdebug_ext.notebook.check import Check, Result
+from tfdebug_ext.notebook.options import Options
+
+MAX_ROUNDS = 3
+_last_report: Report | None = None
+
+
+def last_report() -> Report | None:
+    return _last_report
+
+
+@dataclass(eq=False)
+class _Running:
+    check: Check
+    info: Any
+    error: Any = None
+    """The `exc_info` whose traceback IPython was about to show."""
+
+
+@dataclass(eq=False)
+class _Again:
+    """How to run a cell that we, not the user, are starting."""
+
+    options: Options
+    rounds_left: int
+    applied: Applied | None
+
+
+class Session:
+    def __init__(self, shell: Any) -> None:
+        self.shell = shell
+        self.cells = Cells(shell)
+        self._running: _Running | None = None
+        self._again: _Again | None = None
+        self._result: Result | None = None
+        self._applied: Applied | None = None
+        self._show_traceback = contextlib.ExitStack()
+
+    def begin(self, line: str) -> None:
+        """The first statement of a checked cell."""
+        chosen = self._again.options if self._again else options.parse(line)
+        if self._running is not None:
+            return  # A check inside a check: the outer one sees everything.
+        if (running := self.cells.running) is None:
+            raise UsageError(
+                "%%tfcheck needs a cell of its own, run after `%load_ext tfdebug_ext`."
+            )
+        if self._result:
+            self._result.checkpoint = None
+        check = Check(self.shell, self.cells, running[1], chosen)
+        self._running = _Running(check, running[0])
+        self._hold_back_traceback(self._running)
+        check.start(retrace=self._again is not None)
+
+    def _hold_back_traceback(self, running: _Running) -> None:
+        """Whether to fold the traceback is known only once the cell has been diagnosed."""
+        shell, original = self.shell, self.shell.showtraceback
+        own = vars(shell).get("showtraceback")
+
+        def showtraceback(*args: Any, **kwargs: Any) -> None:
+            current = self.cells.running
+            ends_cell = sys._getframe(1).f_code.co_name == "run_code" and not args
+            is_ours = current is not None and current[0] is running.info
+            if ends_cell and is_ours and isinstance(sys.exception(), Exception):
+                running.error = sys.exc_info()
+            else:
+                original(*args, **kwargs)
+
+        def restore() -> None:
+            if vars(shell).get("showtraceback") is showtraceback:
+                del shell.showtraceback
+                if own is not None:
+                    shell.showtraceback = own
+
+        shell.showtraceback = showtraceback
+        self._show_traceback.callback(restore)
+
+    def close(self) -> _Running | None:
+        """Take every hook out."""
+        running, self._running = self._running, None
+        self._show_traceback.close()
+        if running:
+            running.check.stop()
+        return running
+
+    def cell_finished(self, outcome: Any) -> None:
+        info = getattr(outcome, "info", None)
+        try:
+            if self._running and (outcome is None or info is self._running.info):
+                self._finish(outcome)
+            elif info is not None and outcome.error_before_exec and _is_checked(info.raw_cell):
+                source = (self.cells.running or (None, Source("")))[1]
+                summary = "The cell is not valid Python, so it was neither run nor checked."
+                self._publish(
+                    Result(
+                        Report(source.cell, summary, sources=(source,), checked=False), Options()
+                    )
+                )
+        finally:
+            self.cells.finished(info)
+
+    def _finish(self, outcome: Any) -> None:
+        running, again, self._again = self.close(), self._again, None
+        assert running
+        error, report = running.error, None
+        try:
+            result = running.check.finish(outcome and outcome.error_in_exec)
+            report, chosen = result.report, result.options
+            rounds = again.rounds_left if again else MAX_ROUNDS
+            fixes = report.first_fixes(safe_only=chosen.fix == "safe") if chosen.fix else []
+            can_rerun = hosts.can_run_again(self.shell, report.source(report.cell).text)
+            self._publish(result, with_buttons=not (fixes and rounds))
+            if fixes and rounds and not can_rerun:
+                self._hand_over(
+                    {n: Source(t, n) for n, t in report.fixed_cells(fixes).items()}, result
+                )
+                output.say(
+                    ["The cell uses `await`, so it cannot be run again from here. Run it yourself."]
+                )
+            elif fixes and rounds:
+                applied = again.applied if again and again.applied else Applied()
+                second = self._apply(result, fixes, applied, _Again(chosen, rounds - 1, applied))
+                if second is not None:
+                    # The cell now stands for its fixed self: Run All goes on if that succeeded.
+                    error, outcome.error_in_exec = None, second.error_in_exec
+                    self.shell.last_execution_succeeded = second.success
+                    if again is None:
+                        self._hand_over(applied.new, result)
+            elif fixes:
+                output.say([f"Stopped after {MAX_ROUNDS} rounds of fixes."])
+        finally:
+            if error:
+                output.show_error(self.shell, error, report)
+
+    def _publish(self, result: Result, with_buttons: bool = False) -> None:
+        global _last_report
+        self._result, _last_report = result, result.report
+        output.show_report(self.shell, result.report)
+        if with_buttons and result.report.drawings and hosts.has_front_end(self.shell):
+            from tfdebug_ext.notebook.buttons import Buttons
+
+            Buttons(self, result).show()
+
+    def _hand_over(self, new: dict[int, Source], result: Result) -> None:
+        waiting, number = dict(new), result.report.cell
+        whole_cell = self.cells.running and self.cells.running[0].store_history
+        if (
+            number in waiting
+            and whole_cell
+            and hosts.rewrite_running_cell(self.shell, waiting[number].text)
+        ):
+            del waiting[number]
+            output.say(["This cell now holds the fixed code. `%tfcheck undo` takes the fix back."])
+        output.hand_over(
+            waiting.values(), "still holds the old code. To keep the fix, replace it with"
+        )
+
+    def _apply(self, result: Result, fixes: Sequence[Fix], applied: Applied, again: _Again) -> Any:
+        """IPython's result of running the fixed cell, or None if the fixes were refused."""
+        try:
+            output.say(applying.apply(self.shell, self.cells, result, fixes, applied))
+        except ChangedCellError as error:
+            output.say([f"Not applied: {error} Check the cell again."])
+            return None
+        except Exception as error:
+            output.say([f"Not applied, and nothing was changed: the edited code raised {error!r}."])
+            return None
+        self._applied = applied
+        return self._run_again(result, again)
+
+    def _run_again(self, result: Result, again: _Again) -> Any:
+        source = self.cells.current(result.report.source(result.report.cell))
+        self._again = again
+        self.cells.expect(source)
+        try:
+            return self.shell.run_cell(source.text, store_history=False)
+        finally:
+            self._again = None
+
+    def _is_ready(self, result: Result) -> bool:
+        """Some front ends deliver a click while a cell runs."""
+        source = result.report.source(result.report.cell)
+        if self.cells.running:
+            output.say(["A cell is running. Try again when it has finished."])
+        elif not hosts.can_run_again(self.shell, source.text):
+            output.say(
+                ["The cell uses `await`, so a button cannot run it. Edit it and run it yourself."]
+            )
+        else:
+            return True
+        return False
+
+    def apply_and_rerun(self, result: Result, fixes: Sequence[Fix]) -> Applied | None:
+        applied = Applied()
+        again = _Again(replace(result.options, fix=None), 0, applied)
+        if not self._is_ready(result) or self._apply(result, fixes, applied, again) is None:
+            return None
+        output.hand_over(
+            applied.new.values(), "still holds the old code. To keep the fix, replace it with"
+        )
+        return applied
+
+    def rerun_on_gpu(self, result: Result) -> None:
+        if self._is_ready(result):
+            chosen = replace(result.options, device="GPU:0", fix=None)
+            self._run_again(result, _Again(chosen, 0, None))
+
+    def undo(self, applied: Applied | None = None) -> bool:
+        """Take back the newest fix, provided that it is `applied` if that is given."""
+        if self._applied is None or applied not in (None, self._applied):
+            output.say(
+                ["Only the newest fix can be undone." if applied else "There is no fix to undo."]
+            )
+            return False
+        applied, self._applied = self._applied, None
+        applied.undo.close()
+        output.say(
+            ["Undone: the notebook's names, classes and layers are as they were before the fix."]
+        )
+        output.hand_over(applied.old.values(), "read as follows before the fix")
+        return True
+
+
+def _is_checked(raw_cell: str) -> bool:
+    return raw_cell.lstrip().startswith("%%tfcheck")

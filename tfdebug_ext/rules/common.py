@@ -1,0 +1,94 @@
+"""Small things that every rule needs: a place to point at, a severity, a list of fixes."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable
+
+from tfdebug_ext.edits.names import resolve
+from tfdebug_ext.edits.rewrite import CannotEdit
+from tfdebug_ext.edits.syntax import dotted, last_name, syntax_of
+from tfdebug_ext.model.finding import Severity
+from tfdebug_ext.model.fix import Fix
+from tfdebug_ext.model.probe import Origin, Probe
+from tfdebug_ext.model.source import Frame, Location, Stack
+from tfdebug_ext.model.trace import Failure, Function, Trace
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "s")
+
+
+def listing(words: Iterable[str]) -> str:
+    *rest, last = dict.fromkeys(words)
+    return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def innermost(stack: Stack, trace: Trace, function: Function | None = None) -> Frame:
+    """The user's nearest line, however little is known."""
+    if stack:
+        return stack[-1]
+    if function and (function.definition or function.called_from):
+        return function.definition or function.called_from[-1]
+    return Frame(trace.cell, 1)
+
+
+def inside(stack: Stack, function: Function | None) -> Stack:
+    """The frames that ran within the function's trace."""
+    return stack[len(function.called_from) :] if function and function.traced_here else stack
+
+
+def call_named(frame: Frame, probe: Probe, name: str | None) -> ast.Call | None:
+    """The call on a line that went to the library function `name`, or the only call there."""
+    syntax = syntax_of(frame.source)
+    calls = syntax.calls_at(frame.line)
+    for call in calls:
+        symbol = resolve(syntax, call.func, probe)
+        if name in (symbol and symbol.name, last_name(call.func)):
+            return call
+    # Operators and indexing reach the library with no call of their own.
+    by_operator = name is None or name.startswith("_") or name.endswith(("wrapper", "helper"))
+    return calls[0] if len(calls) == 1 and not by_operator else None
+
+
+def layer_call(frame: Frame, probe: Probe, key: int) -> ast.Call | None:
+    """The call on a line of the layer that a `LayerCall` or `MaskUse` is about."""
+    calls = syntax_of(frame.source).calls_at(frame.line)
+    matching = [c for c in calls if (name := dotted(c.func)) and probe.refers_to(key, name)]
+    if matching:
+        return matching[0]
+    indexed = [call for call in calls if isinstance(call.func, ast.Subscript)]
+    return indexed[0] if len(indexed) == 1 else None
+
+
+def point(frame: Frame, node: ast.expr | ast.stmt | None) -> Location:
+    """The node if it starts on the frame's line, or later in the same statement; else the line."""
+    if node is None:
+        return frame.location()
+    return syntax_of(frame.source).location(node)
+
+
+def written(origin: Origin, frame: Frame, probe: Probe) -> tuple[str | None, Location]:
+    """What the user wrote to get an op, and where."""
+    call = call_named(frame, probe, origin.api)
+    return (dotted(call.func) if call else None), point(frame, call)
+
+
+def severity_of(failure: Failure | None) -> Severity:
+    return "warning" if failure and not failure.fatal else "error"
+
+
+def keys(failure: Failure | None) -> tuple[int, ...]:
+    return (failure.key,) if failure else ()
+
+
+def offer(*builders: Callable[[], Fix | None]) -> tuple[Fix, ...]:
+    """The fixes that can be written for this code."""
+    fixes = []
+    for build in builders:
+        try:
+            if fix := build():
+                fixes.append(fix)
+        except CannotEdit:
+            continue
+    return tuple(fixes)

@@ -1,0 +1,1 @@
+"""What fails or differs on a GPU."""

@@ -1,0 +1,105 @@
+"""Runs every rule on a trace, and assembles the report."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from types import ModuleType
+
+from tfdebug_ext.model.faults import own_fault
+from tfdebug_ext.edits.syntax import parse
+from tfdebug_ext.model.finding import SEVERITIES, Finding
+from tfdebug_ext.model.fix import Fix, apply_fixes
+from tfdebug_ext.model.probe import Probe
+from tfdebug_ext.model.report import Report
+from tfdebug_ext.model.source import Source
+from tfdebug_ext.model.trace import Trace
+from tfdebug_ext.rules import overview
+from tfdebug_ext.rules.device import cudnn_rnn
+from tfdebug_ext.rules.leak import cached_dropout_mask, leaked_tensor
+from tfdebug_ext.rules.loop import growing_tensorarray, recompiles_per_length, unbounded_loop
+from tfdebug_ext.rules.pfor import fallback_loop, pfor_switched_off, variant_stack
+from tfdebug_ext.rules.trace import dropout_off, graph_error
+from tfdebug_ext.rules.xla import compile_error, unsupported_op
+
+RULES: tuple[ModuleType, ...] = (
+    cached_dropout_mask,
+    leaked_tensor,
+    cudnn_rnn,
+    variant_stack,
+    growing_tensorarray,
+    unbounded_loop,
+    unsupported_op,
+    compile_error,
+    recompiles_per_length,
+    dropout_off,
+    fallback_loop,
+    pfor_switched_off,
+    graph_error,
+)
+"""The last takes the failures that no other explains."""
+
+
+def name_of(rule: ModuleType) -> str:
+    return rule.__name__.rpartition(".")[2].replace("_", "-")
+
+
+def diagnose(trace: Trace, probe: Probe) -> Report:
+    findings: list[Finding] = []
+    notes = list(trace.notes)
+    for rule in RULES:
+        try:
+            _merge(findings, list(rule.check(trace, probe)))
+        except Exception as error:
+            notes.append(f"The rule `{name_of(rule)}` did not finish: {own_fault(error)}.")
+    findings = [replace(f, fixes=tuple(_sound(f.fixes, trace))) for f in findings]
+    findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
+    explained = {key for finding in findings for key in finding.explains}
+    named = {f.location.cell for f in findings} | {
+        cell for finding in findings for fix in finding.fixes for cell in fix.cells
+    }
+    report = Report(
+        cell=trace.cell.cell,
+        summary="",
+        target=trace.target,
+        findings=tuple(findings),
+        sources=tuple(s for s in trace.sources if s == trace.cell or s.cell in named),
+        explains_error=any(f.fatal and f.key in explained for f in trace.failures),
+    )
+    try:
+        notes += overview.notes(trace, probe)
+        drawings = overview.drawings(trace, probe, findings)
+        report = replace(report, summary=overview.summary(trace, probe), drawings=drawings)
+    except Exception as error:
+        notes.append(f"The graph could not be read: {own_fault(error)}.")
+    return replace(report, notes=tuple(dict.fromkeys(notes)))
+
+
+def _merge(findings: list[Finding], fresh: list[Finding]) -> None:
+    """Several traces of one function show the same cause; it is told once."""
+    explained = {key for finding in findings for key in finding.explains}
+    for finding in fresh:
+        if finding.rule == name_of(graph_error) and set(finding.explains) <= explained:
+            continue
+        for index, known in enumerate(findings):
+            if (known.rule, known.location, known.message) == (
+                finding.rule,
+                finding.location,
+                finding.message,
+            ):
+                first, second = sorted((known, finding), key=lambda f: SEVERITIES.index(f.severity))
+                findings[index] = replace(first, explains=(*first.explains, *second.explains))
+                break
+        else:
+            findings.append(finding)
+
+
+def _sound(fixes: tuple[Fix, ...], trace: Trace) -> Iterator[Fix]:
+    """Only fixes that fit the cells as they now stand, and leave them valid Python."""
+    current = {(source.cell, source.hash): source.text for source in trace.sources}
+    for fix in fixes:
+        keys = {(edit.cell, edit.source_hash) for edit in fix.edits}
+        if keys and keys <= current.keys():
+            fixed = apply_fixes([fix], {cell: current[cell, digest] for cell, digest in keys})
+            if all(parse(Source(text)) for text in fixed.values()):
+                yield fix

@@ -1,0 +1,1 @@
+"""Graph tensors that outlive their graph."""

@@ -1,0 +1,1 @@
+"""Loops, TensorArrays and changing shapes under XLA."""

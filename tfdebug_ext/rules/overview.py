@@ -1,0 +1,84 @@
+"""The parts of a report that are not findings: what was checked, and which graphs to draw."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from tfdebug_ext.model.finding import Finding
+from tfdebug_ext.model.graph import Drawing, Mark
+from tfdebug_ext.model.probe import Probe
+from tfdebug_ext.model.trace import Function, Trace
+from tfdebug_ext.rules.common import count
+from tfdebug_ext.rules.xla.compilations import compilations, compiled_graphs
+
+MAX_DRAWINGS = 3
+MAX_NAMED = 4
+NO_FUNCTION = "No `tf.function` was traced or called in this cell, so there was no graph to check."
+
+
+def summary(trace: Trace, probe: Probe) -> str:
+    if not trace.functions:
+        return NO_FUNCTION
+    told = [_about(family, probe) for family in trace.families[:MAX_NAMED]]
+    if rest := len(trace.families) - len(told):
+        told.append(f"and {count(rest, 'other function')}")
+    return "Checked " + "; ".join(told) + "."
+
+
+def _about(family: Sequence[Function], probe: Probe) -> str:
+    last = family[-1]
+    graph = probe.graph(last.key)
+    facts = [count(graph.size, "op")]
+    traces = sum(function.traced_here for function in family)
+    facts.append(count(traces, "trace") if traces else "traced earlier")
+    if not last.complete:
+        facts.append("unfinished")
+    elif last.compiled:
+        done = sum(len(function.first_calls) for function in family)
+        facts.append(f"compiled for {count(done, 'shape')}" if done else "not compiled")
+    elif last.predicted:
+        facts.append("tried under XLA")
+    elif last.ran and compiled_graphs(last, graph):
+        facts.append("partly compiled")
+    facts.append(count(sum(function.calls for function in family), "call"))
+    return f"`{last.name}` ({', '.join(facts)})"
+
+
+def notes(trace: Trace, probe: Probe) -> Iterator[str]:
+    if trace.device:
+        used = sorted({device for function in trace.functions for device in function.devices})
+        if not used:
+            yield f"No function finished on {trace.device}, so there is no placement to report."
+        elif used == [trace.device]:
+            yield f"The work ran on {trace.device}."
+        else:
+            yield f"{trace.device} was asked for; the work ran on {' and '.join(used)}."
+    for compilation in compilations(trace, probe):
+        if compilation.problem:
+            yield f"XLA could not be asked about `{compilation.name}`: {compilation.problem}."
+    if stacks := sum(len(v.stacks) for v in trace.vectorizations if v.error is None):
+        yield f"pfor stacks {count(stacks, 'variant tensor')} here. That works, and needs no fix."
+    if trace.target == "gpu":
+        yield (
+            "`--target gpu` predicts which recurrent layers Keras would hand to cuDNN, and what "
+            "cuDNN then refuses. It does not check other GPU kernels."
+        )
+
+
+def drawings(trace: Trace, probe: Probe, findings: Sequence[Finding]) -> tuple[Drawing, ...]:
+    """The graphs that have findings, or else the largest."""
+    marks = [mark for finding in findings for mark in finding.marks]
+    for vectorization in trace.vectorizations:
+        marks += [Mark("variant", node, "works", harmless=True) for node in vectorization.stacks]
+    keys = dict.fromkeys(f.function for f in findings if f.function in trace.by_key)
+    chosen = [trace.by_key[key] for key in keys if key is not None]
+    if not chosen and trace.functions:
+        latest = (family[-1] for family in trace.families[:MAX_NAMED])
+        chosen = [max(latest, key=lambda function: probe.graph(function.key).size)]
+    found = []
+    for function in chosen[:MAX_DRAWINGS]:
+        graph = probe.graph(function.key)
+        own = {m.node: m for m in reversed(marks) if m.node.graph in graph.parts}
+        title = function.name if function.complete else f"{function.name} (as far as it was traced)"
+        found.append(Drawing(title, graph, tuple(reversed(own.values()))))
+    return tuple(found)

@@ -1,0 +1,1 @@
+"""Vectorization: jacobians and `vectorized_map`."""

@@ -1,0 +1,1 @@
+"""Mistakes made while a function is traced."""

@@ -1,0 +1,1 @@
+"""Ops, dtypes and arguments that XLA cannot compile."""

@@ -1,0 +1,1 @@
+"""A report as text, as HTML and as a picture."""

@@ -1,0 +1,174 @@
+"""A drawing in Graphviz's DOT language."""
+
+from __future__ import annotations
+
+import html
+import re
+from collections import defaultdict
+from typing import NamedTuple
+
+import graphviz
+
+from tfdebug_ext.model.graph import Drawing, Mark, MarkKind, TensorType
+from tfdebug_ext.views.folding import Shown, fold
+from tfdebug_ext.views.outline import Box, Link, Outline
+
+
+class Look(NamedTuple):
+    symbol: str
+    name: str
+    fill: str
+    line: str
+    shape: str
+
+
+# Okabe and Ito's colours. Symbol, outline and words each tell the kinds apart without them.
+LOOKS: dict[MarkKind, Look] = {
+    "unsupported": Look("✖", "XLA cannot compile", "#fbd9c4", "#b84a00", "octagon"),
+    "leak": Look("▲", "leaked tensor", "#f4d5e7", "#a23b78", "house"),
+    "variant": Look("≣", "variant stack", "#cfe6f5", "#0067a0", "cylinder"),
+    "fallback": Look("↻", "fallback loop", "#faf3b5", "#857400", "hexagon"),
+    "fault": Look("!", "finding", "#ffe3a8", "#9c6500", "note"),
+}
+_CLUSTERS = {
+    "scope": ("", "rounded,filled", "#f7f8fa", "#c9ced6"),
+    "call": ("function ", "rounded,filled", "#ffffff", "#5f6b7a"),
+    "loop": ("loop ", "rounded,filled,bold", "#eef8f3", "#2f8f6b"),
+    "branch": ("branch ", "rounded,filled,dashed", "#f6f3fc", "#7a67b3"),
+}
+_DTYPES = {"float": "f", "int": "i", "uint": "u", "bfloat": "bf", "complex": "c"}
+_GREY, _FONT = "#59636e", "Helvetica,Arial,sans-serif"
+MAX_TITLE = 38
+
+
+def _escape(text: str, limit: int = MAX_TITLE) -> str:
+    text = re.sub(r"[\x00-\x1f\ud800-\udfff]", " ", text)
+    short = text if len(text) <= limit else "…" + text[1 - limit :]
+    return html.escape(short).replace("\\", "\\\\") or " "
+
+
+def _label(title: str, *details: str, bold: bool = False) -> str:
+    lines = [f"<B>{_escape(title)}</B>" if bold else _escape(title)]
+    small = (f'<FONT POINT-SIZE="9" COLOR="{_GREY}">{_escape(d, 48)}</FONT>' for d in details if d)
+    return "<" + "<BR/>".join([*lines, *small]) + ">"
+
+
+def type_label(tensor: TensorType) -> str:
+    dtype = re.sub(r"^[a-z]+(?=\d)", lambda kind: _DTYPES.get(kind[0], kind[0]), tensor.dtype)
+    if tensor.shape is None:
+        return f"{dtype}[…]"
+    sizes = ",".join("?" if size is None else str(size) for size in tensor.shape)
+    return f"{dtype}[{sizes}]" if sizes else dtype
+
+
+def to_dot(drawing: Drawing) -> str:
+    outline = Outline(drawing)
+    view = fold(outline)
+    dot = graphviz.Digraph(
+        graph_attr={"fontname": _FONT, "fontsize": "11", "bgcolor": "white", "pad": "0.15"}
+        | {"ranksep": "0.16", "nodesep": "0.22", "newrank": "true"},
+        node_attr={"fontname": _FONT, "fontsize": "11", "height": "0.26", "margin": "0.12,0.04"},
+        edge_attr={"fontname": _FONT, "fontsize": "9", "fontcolor": _GREY, "color": "#8c959f"}
+        | {"arrowsize": "0.6"},
+    )
+    names: dict[Shown, str] = {shown: f"n{index}" for index, shown in enumerate(view.walk())}
+    for child in view.children:
+        _draw(dot, child, names)
+    owner = {
+        box: names[shown]
+        for shown in view.walk()
+        if not shown.children
+        for member in shown.members
+        for box in member.walk()
+    }
+    bundles: dict[tuple[str, str], list[Link]] = defaultdict(list)
+    for link in outline.links:
+        if owner[link.source] != owner[link.target]:
+            bundles[owner[link.source], owner[link.target]].append(link)
+    for (tail, head), links in bundles.items():
+        _edge(dot, tail, head, links)
+    dot.attr(label=_legend(outline, view), labelloc="b", labeljust="l")
+    return str(dot.source)
+
+
+def _edge(dot: graphviz.Digraph, tail: str, head: str, links: list[Link]) -> None:
+    tensors = list(dict.fromkeys((link.source, link.tensor) for link in links))
+    label = type_label(tensors[0][1]) + (f" +{len(tensors) - 1}" if len(tensors) > 1 else "")
+    if all(link.carried for link in links):
+        # Drawn against the flow, so that it does not pull the loop's start below its end.
+        dot.edge(head, tail, dir="back", style="dashed", color=_CLUSTERS["loop"][3], weight="0")
+    else:
+        dot.edge(tail, head, label=f"< {_escape(label)} >")
+
+
+def _draw(dot: graphviz.Digraph, shown: Shown, names: dict[Shown, str]) -> None:
+    box = shown.members[0]
+    if shown.children:
+        prefix, frame, fill, line = _CLUSTERS[box.kind]
+        with dot.subgraph(name=f"cluster_{names[shown]}") as cluster:
+            title = _title(prefix, box) + (f" ({box.detail})" if box.detail else "")
+            cluster.attr(label=f"<{_escape(title, 52)}>", labelloc="t", labeljust="l", margin="7")
+            cluster.attr(style=frame, fillcolor=fill, color=line, fontcolor=_GREY, fontsize="10")
+            for child in shown.children:
+                _draw(cluster, child, names)
+        return
+    inner = [inner for member in shown.members for inner in member.walk()]
+    mark = min((b.mark for b in inner if b.mark), key=lambda m: m.harmless, default=None)
+    title, detail, style = box.title, box.detail, {"shape": "box", "style": "rounded,filled"}
+    fill, line = "#ffffff", "#8c959f"
+    if len(inner) > 1:
+        ops = sum(not b.children for b in inner)
+        prefix, _, fill, line = _CLUSTERS["scope" if len(shown.members) > 1 else box.kind]
+        title, detail = _title(prefix, box), f"{ops:,} op" + "s" * (ops > 1)
+        if len(shown.members) > 1:
+            title = f"{box.title[-18:]} … {shown.members[-1].title[-17:]}"
+        style = {"shape": "folder", "style": "filled"}
+        fill, line = ("#e9ecf1", "#8c959f") if not prefix else (fill, line)
+    elif box.kind in ("input", "output"):
+        style, fill = {"shape": "box", "style": "filled"}, "#39424e"
+        style["fontcolor"], line = "white", fill
+    if mark is None:
+        dot.node(names[shown], _label(title, detail), fillcolor=fill, color=line, **style)
+    else:
+        _highlight(dot, names[shown], title, mark, detail if len(inner) > 1 else "")
+
+
+def _title(prefix: str, box: Box) -> str:
+    arm = box.parent is not None and box.parent.kind == box.kind == "branch"
+    return box.title if arm else prefix + box.title
+
+
+def _highlight(dot: graphviz.Digraph, name: str, title: str, mark: Mark, detail: str) -> None:
+    look = LOOKS[mark.kind]
+    dot.node(
+        name,
+        _label(f"{look.symbol} {title}", mark.caption, detail, bold=not mark.harmless),
+        shape=look.shape,
+        style="filled",
+        fillcolor=look.fill,
+        color=look.line,
+        penwidth="1" if mark.harmless else "2.2",
+        margin="0.1,0.02",
+        **{"class": f"tfcheck-{mark.kind}"},
+    )
+
+
+def _legend(outline: Outline, view: Shown) -> str:
+    kinds = {box.mark.kind for box in outline.root.walk() if box.mark}
+    entries = [
+        (f"{look.symbol} {look.name}", look.fill) for kind, look in LOOKS.items() if kind in kinds
+    ]
+    if any(not s.children and (s.members[0].children or s.members[1:]) for s in view.walk()):
+        entries.append(("folded ops", "#e9ecf1"))
+    cells = "".join(
+        f'<TD BGCOLOR="{fill}"><FONT POINT-SIZE="10"> {text} </FONT></TD>' for text, fill in entries
+    )
+    hint = "Edges show dtype[shape]. Constants and variables are left out."
+    if any(link.carried for link in outline.links):
+        hint += "<BR ALIGN='LEFT'/>Dashed edges go to a loop's next pass.<BR ALIGN='LEFT'/>"
+    return (
+        '<<TABLE BORDER="0" CELLSPACING="4" CELLPADDING="2">'
+        + (f"<TR>{cells}</TR>" if cells else "")
+        + f'<TR><TD ALIGN="LEFT" COLSPAN="{max(1, len(entries))}">'
+        + f'<FONT POINT-SIZE="9" COLOR="{_GREY}">{hint}</FONT></TD></TR></TABLE>>'
+    )

@@ -1,0 +1,125 @@
+"""A report as HTML.
+
+Untrusted notebooks lose `<style>` and inline `<svg>`, so styles are attributes and the picture is
+an `<img>`. Tints are translucent and text inherits its colour, which suits light and dark themes.
+"""
+
+from __future__ import annotations
+
+import base64
+import re
+from collections.abc import Iterable, Sequence
+from html import escape
+
+from tfdebug_ext.model.finding import Finding
+from tfdebug_ext.model.fix import Fix
+from tfdebug_ext.model.report import Report
+from tfdebug_ext.model.source import Location
+from tfdebug_ext.views.picture import Picture
+from tfdebug_ext.views.wording import fix_name, tag, verdict
+
+_COLOURS = {"error": "#c62f2f", "warning": "#a86400", "info": "#2b6cb0"}
+_MONO = "font-family:Menlo,Consolas,monospace;font-size:12px"
+_PRE = f"{_MONO};line-height:1.5;margin:4px 0;padding:6px 8px;white-space:pre-wrap"
+_PANEL = "background-color:rgba(127,127,127,0.1);border-radius:4px"
+_QUIET = "opacity:0.8;font-size:12px"
+_TINTS = {"+": "rgba(46,160,67,0.22)", "-": "rgba(248,81,73,0.2)"}
+
+
+def prose(text: str) -> str:
+    """Escape a message, and set what its backticks enclose as code."""
+    return re.sub(r"`([^`]+)`", rf'<code style="{_MONO};padding:1px 3px">\1</code>', escape(text))
+
+
+def block(text: str) -> str:
+    return f'<pre style="{_PRE};{_PANEL}">{escape(text)}</pre>'
+
+
+def to_html(report: Report, pictures: Sequence[Picture] = ()) -> str:
+    waiting = list(pictures)
+    parts = []
+    if report.findings:
+        parts.append(f'<div style="margin-bottom:6px"><b>{escape(verdict(report))}</b></div>')
+    for finding in report.findings:
+        own = [picture for picture in waiting if picture.function == finding.function]
+        waiting = [picture for picture in waiting if picture not in own]
+        parts.append(_finding(finding, report, own))
+    opening = "" if report.findings else f"{verdict(report)}. "
+    for line in (opening + report.summary, *report.notes):
+        parts.append(f'<div style="{_QUIET};margin:2px 0">{prose(line)}</div>')
+    parts += [_picture(picture, is_open=False) for picture in waiting]
+    return (
+        f'<div class="tfcheck-report" style="font-size:13px;line-height:1.5">{"".join(parts)}</div>'
+    )
+
+
+def _finding(finding: Finding, report: Report, pictures: Iterable[Picture]) -> str:
+    colour = _COLOURS[finding.severity]
+    parts = [
+        f'<div style="font-size:14px">{_badge(tag(finding), colour)} <b>{prose(finding.message)}</b>'
+        + (f' <span style="{_QUIET}">predicted</span>' if finding.predicted else "")
+        + "</div>",
+        f'<div style="{_QUIET};margin-top:4px">{escape(str(finding.location))}</div>',
+        _excerpt(finding.location, colour),
+        f"<div>{prose(finding.explanation)}</div>",
+    ]
+    if finding.story:
+        steps = (
+            f"<li>{prose(step.text)}{_aside(step.location) if step.location else ''}</li>"
+            for step in finding.story
+        )
+        parts.append(f'<ul style="margin:4px 0;padding-left:20px">{"".join(steps)}</ul>')
+    parts += [_picture(picture, is_open=True) for picture in pictures]
+    for index, fix in enumerate(finding.fixes):
+        parts.append(_fix(fix_name(report, finding, index), fix, report, is_open=index == 0))
+    style = f"border-left:3px solid {colour};padding:2px 0 2px 10px;margin:0 0 12px 0"
+    return f'<div style="{style}">{"".join(parts)}</div>'
+
+
+def _badge(text: str, colour: str) -> str:
+    style = f"{_MONO};color:#ffffff;background-color:{colour};border-radius:3px;padding:1px 6px"
+    return f'<span style="{style}">{escape(text)}</span>'
+
+
+def _aside(location: Location) -> str:
+    code = f'<code style="{_MONO};padding:1px 3px">{escape(location.excerpt.strip())}</code>'
+    return f': <span style="{_QUIET}">{escape(str(location))}</span><br>{code}'
+
+
+def _excerpt(location: Location, colour: str) -> str:
+    text, start, end = location.excerpt, location.column, location.end_column
+    marked = f'<b style="border-bottom:2px solid {colour}">{escape(text[start:end])}</b>'
+    number = f'<span style="opacity:0.6">{location.line} | </span>'
+    return f'<pre style="{_PRE};{_PANEL}">{number}{escape(text[:start])}{marked}{escape(text[end:])}</pre>'
+
+
+def _details(summary: str, body: str, is_open: bool) -> str:
+    head = f'<summary style="cursor:pointer;display:list-item">{summary}</summary>'
+    return f'<details{" open" * is_open} style="margin-top:6px">{head}{body}</details>'
+
+
+def _fix(name: str, fix: Fix, report: Report, is_open: bool) -> str:
+    body = [f"<div>{prose(fix.effect)}</div>"]
+    for cell, lines in report.diffs(fix).items():
+        rows = "".join(
+            f'<div style="background-color:{_TINTS.get(line[:1], "transparent")}">{escape(line)}</div>'
+            for line in lines
+        )
+        where = f'<div style="opacity:0.6">In [{cell}]</div>'
+        body.append(f'<div style="{_PRE};{_PANEL}">{where}{rows}</div>')
+    badge = _badge(fix.safety, "#237a3b" if fix.safety == "safe" else "#59636e")
+    return _details(f"<b>{name}:</b> {prose(fix.title)} {badge}", "".join(body), is_open)
+
+
+def _picture(picture: Picture, is_open: bool) -> str:
+    if picture.svg is None:
+        return f'<div style="{_QUIET}">{prose(picture.description)}</div>'
+    data = base64.b64encode(picture.svg.encode()).decode()
+    # A picture shrinks to fit the page, but not so far that its words cannot be read.
+    size = f"max-width:100%;min-width:{round(picture.width * 0.6)}px"
+    image = (
+        f'<img src="data:image/svg+xml;base64,{data}" alt="{escape(picture.description)}" '
+        f'width="{picture.width}" style="{size};border:1px solid #c9ced6;border-radius:4px;margin:4px 0">'
+    )
+    title = f"Graph of {prose(f'`{picture.title}`')}"
+    return _details(title, f'<div style="overflow:auto">{image}</div>', is_open)

@@ -1,0 +1,40 @@
+"""A drawing, laid out and ready to save in a notebook."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from tfdebug_ext.model.faults import own_fault
+from tfdebug_ext.model.graph import Drawing
+from tfdebug_ext.views.dot import LOOKS, to_dot
+from tfdebug_ext.views.layout import LayoutError, to_svg
+
+PIXELS_PER_POINT = 1.1
+
+
+@dataclass(frozen=True)
+class Picture:
+    function: int
+    title: str
+    description: str
+    """For a screen reader, or in place of a picture that could not be made."""
+    svg: str | None = None
+    width: int = 0
+
+
+def render(drawing: Drawing) -> Picture:
+    key, title = drawing.graph.key, drawing.title
+    try:
+        svg = to_svg(to_dot(drawing))
+    except Exception as error:
+        reason = str(error) if isinstance(error, LayoutError) else own_fault(error)
+        return Picture(key, title, f"The graph of `{title}` could not be drawn: {reason}.")
+    marks = Counter(LOOKS[mark.kind].name for mark in drawing.marks)
+    highlights = ", ".join(f"{name} ({count})" for name, count in marks.items())
+    description = f"Graph of {title}" + (f". Highlighted: {highlights}" if highlights else "")
+    points = re.search(r'width="([\d.]+)pt"', svg)
+    return Picture(
+        key, title, description, svg, round(float(points[1] if points else 0) * PIXELS_PER_POINT)
+    )

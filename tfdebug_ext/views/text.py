@@ -1,0 +1,61 @@
+"""A report as plain text, for a terminal."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+import unicodedata
+from collections.abc import Iterator
+
+from tfdebug_ext.model.finding import Finding
+from tfdebug_ext.model.report import Report
+from tfdebug_ext.model.source import Location
+from tfdebug_ext.views.wording import fix_name, tag, verdict
+
+WIDTH = 100
+
+
+def to_text(report: Report) -> str:
+    lines = [f"{verdict(report)}."]
+    for finding in report.findings:
+        lines += ["", *_finding(finding, report)]
+    if report.findings:
+        lines.append("")
+    for paragraph in (report.summary, *report.notes):
+        lines += _wrap(paragraph, "")
+    # The user's text must not be able to drive the terminal.
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\N{REPLACEMENT CHARACTER}", "\n".join(lines))
+
+
+def _wrap(paragraph: str, indent: str) -> list[str]:
+    return textwrap.wrap(
+        paragraph, WIDTH, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False
+    )
+
+
+def _finding(finding: Finding, report: Report) -> Iterator[str]:
+    yield f"{tag(finding)}: {finding.message}" + " (predicted)" * finding.predicted
+    yield f"  {finding.location}"
+    yield from _excerpt(finding.location)
+    yield from _wrap(finding.explanation, "  ")
+    for step in finding.story:
+        yield f"  - {step.text}" + (f": {step.location}" if step.location else "")
+        if step.location:
+            yield f"      {step.location.excerpt.strip()}"
+    for index, fix in enumerate(finding.fixes):
+        yield f"  {fix_name(report, finding, index)} ({fix.safety}): {fix.title}"
+        yield from _wrap(fix.effect, "    ")
+        for cell, lines in report.diffs(fix).items():
+            yield f"    In [{cell}]:"
+            yield from (f"    {line}".rstrip() for line in lines)
+
+
+def _excerpt(location: Location) -> Iterator[str]:
+    def blank(text: str, fill: str) -> str:
+        wide = (unicodedata.east_asian_width(character) in "WF" for character in text)
+        return "".join(c if c == "\t" else fill * (1 + w) for c, w in zip(text, wide, strict=True))
+
+    before = location.excerpt[: location.column]
+    marked = location.excerpt[location.column : location.end_column]
+    yield f"  {location.line} | {location.excerpt}"
+    yield f"  {' ' * len(str(location.line))} | {blank(before, ' ')}{blank(marked, '^')}"
