@@ -130,7 +130,7 @@ def every_other(x):
 def over_batch(x):
     total = 0.0
     for row in tf.range(2):
-        total += tf.reduce_mean(x[row]) + tf.reduce_mean(tf.gather(x, row))
+        total += tf.reduce_mean(tf.gather(x, row))
     return total
 
 
@@ -175,7 +175,7 @@ SAFE = {
     "cumsum": lambda x: (
         tf.cumsum(x, 1),
         tf.cumsum(x, 1, reverse=True),
-        tf.cumsum(x, 1, exclusive=True),
+        tf.cumsum(x, 2),
     ),
     "contractions": lambda x: (
         tf.einsum("bld,ble->bde", x, x),
@@ -189,7 +189,7 @@ SAFE = {
         x[..., ::-1],
         x[:, None, :, 1:],
         tf.reverse(x, [2]),
-        x[tf.argmax(x[:, 0, 0])],
+        tf.gather(x, tf.argmax(x[:, 0, 0])),
     ),
     "joins": lambda x: (
         tf.concat([x, x], -1),
@@ -279,6 +279,9 @@ UNSAFE = {
     "go_backwards": (lambda x: BACKWARDS(x), "ReverseV2 reverses"),
     "roll": (lambda x: tf.roll(x, 1, 1), "Roll is not known"),
     "split of the length": (lambda x: tf.split(x, [1, -1], 1), "SplitV splits"),
+    "exclusive cumsum": (lambda x: tf.cumsum(x, 1, exclusive=True), "Cumsum with exclusive"),
+    "row chosen at run time": (lambda x: x[tf.argmax(x[:, 0, 0])], "cannot take a run-time index"),
+    "empty slice": (lambda x: x[:0], "StridedSlice makes an empty tensor"),
     "squeeze": (lambda x: tf.squeeze(x[:1]), "Squeeze without an axis"),
     "ones_like": (lambda x: tf.raw_ops.OnesLike(x=x), "OnesLike"),
     "eye": (lambda x: tf.eye(length(x)), "Fill takes a size"),

@@ -54,6 +54,8 @@ def _reduce(site: Site) -> Dims:
 
 @rule("Cumsum", sizes=(1,))
 def _cumulative(site: Site) -> Dims:
+    if site.attr("exclusive").b:
+        raise UnsafeOpError("with exclusive=True gives wrong sums on a padded tensor")
     if site.inputs[1].derived:
         raise UnsafeOpError("has an axis that is not a constant")
     return site.dims(0)

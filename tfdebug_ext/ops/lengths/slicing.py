@@ -58,6 +58,10 @@ def _sliced(site: Site, dims: Dims) -> Dims:
     return tuple(result)
 
 
+def _moves(site: Site) -> bool:
+    return not all(isinstance(entry, int) for entry in site.entries(1) + site.entries(2))
+
+
 def _span(part: slice, size: Dim) -> Dim:
     start, stop = part.start or 0, part.stop
     if not isinstance(start, int) or not isinstance(stop, int | None):
@@ -75,17 +79,19 @@ def _span(part: slice, size: Dim) -> Dim:
 
 @rule("StridedSlice", sizes=(1, 2, 3))
 def _strided_slice(site: Site) -> Dims:
-    return _sliced(site, site.dims(0))
+    dims = _sliced(site, site.dims(0))
+    if _moves(site):  # XLA can abort the process on this.
+        require_unpadded(dims, "(unlike tf.gather) cannot take a run-time index and keep")
+    return dims
 
 
 @rule("StridedSliceGrad", sizes=(0, 1, 2, 3))
 def _strided_slice_gradient(site: Site) -> Value:
     dims = site.sizes(0)
     site.context.broadcast(_sliced(site, dims), site.dims(4))
-    moves = not all(isinstance(entry, int) for entry in site.entries(1) + site.entries(2))
     derived = any(value.derived for value in site.inputs)
     result = Value(dims, None, derived, site.inputs[4].integer)
-    return replace(result, unmarked=moves and result.padded)
+    return replace(result, unmarked=_moves(site) and result.padded)
 
 
 @rule("Slice", sizes=(1, 2))

@@ -110,6 +110,8 @@ def _merged(site: Site, dims: Dims | None, recorded: Dims) -> Dims:
 
 
 def _note_padded(site: Site, dims: Dims) -> None:
+    if 0 in dims:
+        raise UnsafeOpError("makes an empty tensor, for which XLA loses the length")
     for dim in dims:
         if isinstance(dim, Length):
             # Empty axes are left to the unpadded function: XLA disagrees on their mean.
