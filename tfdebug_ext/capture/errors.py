@@ -90,7 +90,8 @@ def stack_of(error: BaseException, locate: stacks.Locate) -> Stack:
         found = stacks.user_stack(raw, locate)
         if metadata := getattr(link, "ag_error_metadata", None):
             inner = (
-                locate(f.filename, f.lineno, f.function_name) for f in metadata.translated_stack
+                locate(f.filename, f.lineno, f.function_name or "<lambda>")
+                for f in metadata.translated_stack
             )
             converted = [frame for frame in inner if frame][::-1]
             found = (*(frame for frame in found if frame not in converted), *converted)

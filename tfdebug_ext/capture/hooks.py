@@ -47,6 +47,7 @@ class Hooks:
         *owners, name = path.split(".")
         try:
             owner = functools.reduce(getattr, owners, importlib.import_module(module))
+            owner = next((c for c in getattr(owner, "__mro__", ()) if name in vars(c)), owner)
             original = vars(owner)[name]
         except (ImportError, AttributeError, KeyError):
             self.notes[check] = f"Not checked: {check}. This TensorFlow or Keras lacks `{path}`."
@@ -80,8 +81,6 @@ class Hooks:
                 return False
             return True
 
-        # `wraps` copies `__module__`, by which AutoGraph knows to leave the wrapper alone.
-        @functools.wraps(original)
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
             watching = None
@@ -101,7 +100,8 @@ class Hooks:
             return result
 
         wrapper.__code__ = wrapper.__code__.replace(co_filename=WRAPPER_FILE)
-        return wrapper
+        # This copies `__module__`, by which AutoGraph knows to leave the wrapper alone.
+        return functools.update_wrapper(wrapper, original)
 
     def _failed(self, check: str, error: Exception) -> None:
         self.notes.setdefault(check, f"Not fully checked: {check}. It met {own_fault(error)}.")

@@ -28,7 +28,7 @@ def describe(layer: Any) -> Layer:
     return Layer(
         key=id(layer),
         name=layer.name,
-        kind=type(layer).__name__,
+        kind=type(layer).__qualname__.rpartition(".")[2],
         stock_rnn=type(layer).__name__ if type(layer) in _STOCK else None,
         settings=tuple(
             (name, known[name])

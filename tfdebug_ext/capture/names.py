@@ -35,7 +35,9 @@ def symbol(value: Any) -> Symbol | None:
     if issubclass(type(value), ModuleType):
         return Symbol(value.__name__, "")
     named = value if inspect.isroutine(value) or isinstance(value, type) else type(value)
-    return Symbol(str(getattr(named, "__module__", "")), str(getattr(named, "__name__", "")))
+    # Our masked layers share `__name__` with Keras's, which is how weight files find them.
+    name = getattr(named, "__qualname__" if isinstance(named, type) else "__name__", "")
+    return Symbol(str(getattr(named, "__module__", "")), str(name).rpartition(".")[2])
 
 
 def module_alias(module: str, scope: Mapping[str, Any]) -> str | None:

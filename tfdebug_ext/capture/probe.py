@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
-from tfdebug_ext.capture import heap, kernels, lowering, names, trial
+from tfdebug_ext.capture import heap, kernels, lowering, names, padding, trial
 from tfdebug_ext.capture.evaluate import Evaluator
 from tfdebug_ext.capture.graphs import Graphs, attribute
 from tfdebug_ext.capture.origins import Origins
@@ -23,6 +23,7 @@ from tfdebug_ext.model.probe import (
     Symbol,
     TensorStory,
 )
+from tfdebug_ext.model.trace import Argument
 
 
 class LiveProbe:
@@ -81,11 +82,8 @@ class LiveProbe:
     def blocker_in(self, message: str, node: NodeRef | None) -> Blocker:
         return lowering.blocker_in(message, node)
 
-    def padding_reader(self, function: int, axes: Mapping[str, int]) -> str | None:
-        # The fix must be refused exactly where the drop-in would refuse, so ask the drop-in.
-        from tfdebug_ext.ops.padding import padding_reader
-
-        return padding_reader(self.graphs.live[function].as_graph_def(add_shapes=True), axes)
+    def padding_reader(self, function: int, axes: Mapping[Argument, int]) -> str | None:
+        return padding.reader(self._recording.roots[function], axes)
 
     def would_vectorize(self, vectorization: int) -> bool:
         records = (v for root in self._recording.roots.values() for v in root.vectorizations)

@@ -41,7 +41,10 @@ def definition(options: Any, locate: stacks.Locate) -> Frame | None:
 def called_directly(root: Root, locate: stacks.Locate) -> bool:
     """Did the user's own line call this function, as opposed to a library on their behalf?"""
     tail = stacks.library_tail(root.stack, locate)
-    return all("polymorphic_function" in frame.filename for frame in tail)
+    return all(
+        "polymorphic_function" in frame.filename and "uninitialized_variables" not in frame.name
+        for frame in tail
+    )
 
 
 class FunctionWatcher:
@@ -50,6 +53,7 @@ class FunctionWatcher:
         self._predict_xla = predict_xla
         self._options: Any = None
         self._kept = 0
+        self._converted: set[tuple[Any, str]] = set()
 
     def install(self, hooks: Hooks) -> None:
         observers: dict[str, Observer] = {
@@ -64,6 +68,11 @@ class FunctionWatcher:
             "tensorflow.python.framework.func_graph:FuncGraph._validate_in_scope",
             self._cross_graphs,
             "tensors that leave a loop or branch",
+        )
+        hooks.observe(
+            "tensorflow.python.autograph.pyct.transpiler:PyToPy.transform_function",
+            self._convert,
+            "the lines of a function that was defined twice",
         )
         hooks.observe(
             "tensorflow.python.saved_model.save:save_and_return_nodes", self._save, "saving"
@@ -105,6 +114,19 @@ class FunctionWatcher:
 
     def _could_be_compiled(self, root: Root) -> bool:
         return root.options.name == KERAS_STEP or called_directly(root, self._recording.locate)
+
+    def _convert(self, transpiler: Any, function: Any, *args: Any) -> None:
+        """Make AutoGraph convert a function anew if it has only converted an older cell's twin.
+
+        Its cache compares code without the file name, so ops would carry that cell's lines.
+        """
+        code, cache = function.__code__, transpiler._cache._cache
+        if (code, code.co_filename) not in self._converted:
+            self._converted.add((code, code.co_filename))
+            if any(
+                known == code and known.co_filename != code.co_filename for known in list(cache)
+            ):
+                del cache[code]
 
     def _look_up(self, args: Any, kwargs: Any, options: Any) -> None:
         self._options = options

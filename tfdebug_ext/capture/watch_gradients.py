@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from typing import Any
 
 import keras
@@ -12,6 +13,8 @@ from tensorflow.python.eager import context
 
 from tfdebug_ext.capture.hooks import Hooks, Watching
 from tfdebug_ext.capture.recording import GradientRecord, OpRange, Recording, Root
+
+_UPDATES = ("assign", "assign_add", "assign_sub", "scatter_add", "scatter_sub")
 
 
 def variable_id(variable: Any) -> int:
@@ -35,9 +38,12 @@ class GradientWatcher:
         hooks.observe(f"{python}.ops.gradients_util:_MaybeCompile", self._symbolic, check)
         check = "dropout in training steps"
         hooks.observe(f"{python}.eager.backprop:GradientTape.gradient", self._gradient, check)
-        for method in ("assign", "assign_add", "assign_sub", "scatter_add", "scatter_sub"):
+        # `ResourceVariable` has its own copies of some of its base class's methods.
+        for kind, method in itertools.product(
+            ("BaseResourceVariable", "ResourceVariable"), _UPDATES
+        ):
             hooks.observe(
-                f"{python}.ops.resource_variable_ops:BaseResourceVariable.{method}",
+                f"{python}.ops.resource_variable_ops:{kind}.{method}",
                 functools.partial(self._update, method != "assign"),
                 check,
             )

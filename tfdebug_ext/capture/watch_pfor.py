@@ -31,6 +31,7 @@ class PforWatcher:
             "control_flow_ops:for_loop": self._plain_loop,
             "pfor:PFor._convert_helper": self._convert,
             "pfor:_stack_tensor_list": self._stack,
+            "pfor:_tile_variant_with_length": self._tile,
             "pfor:_fallback_converter": self._fall_back,
         }
         for target, observer in observers.items():
@@ -72,6 +73,11 @@ class PforWatcher:
 
     def _stack(self, *args: Any, **kwargs: Any) -> Watching:
         return self._note_loop(lambda record, loop: record.stacks.append(loop))
+
+    def _tile(self, variant: Any, length: Any) -> None:
+        """A list that pfor rebuilds with all rows in each element passes through here."""
+        if record := self._open:
+            record.stacks.append(variant.op)
 
     def _fall_back(self, converted: Any, root_cause: str = "", warn: bool = False) -> Watching:
         return self._note_loop(functools.partial(_add_fallback, converted.op, root_cause))

@@ -8,6 +8,7 @@ from typing import Literal, Protocol
 
 from tfdebug_ext.model.graph import Graph, NodeRef
 from tfdebug_ext.model.source import Stack
+from tfdebug_ext.model.trace import Argument
 
 
 @dataclass(frozen=True)
@@ -118,8 +119,8 @@ class Probe(Protocol):
     def blocker_in(self, message: str, node: NodeRef | None) -> Blocker:
         """Read one of XLA's error messages."""
 
-    def padding_reader(self, function: int, axes: Mapping[str, int]) -> str | None:
-        """The op for which `bucketed` would refuse the function, if any."""
+    def padding_reader(self, function: int, axes: Mapping[Argument, int]) -> str | None:
+        """The reason for which `bucketed` would refuse the function, if any."""
 
     def would_vectorize(self, vectorization: int) -> bool:
         """Would pfor convert the body of this switched-off jacobian, with no fallback loop?"""

@@ -88,7 +88,8 @@ class Cells:
         if not info.store_history:
             self.remember(raw, placed)
         timed = [i for i, line in enumerate(source.lines) if line.startswith("%%time")]
-        self._timed = Placed(source, timed[0] + 1) if timed else None
+        body = "".join(source.lines[timed[0] + 1 :]) if timed else ""
+        self._timed = Placed(source, timed[0] + 1 + _blank_lines(body)) if timed else None
         self._running.append((info, placed))
 
     def finished(self, info: Any) -> None:

@@ -20,6 +20,8 @@ from tfdebug_ext.notebook.check import Check, Result
 from tfdebug_ext.notebook.options import Options
 
 MAX_ROUNDS = 3
+_AWAITS = "The cell uses `await`, so only you can run it again."
+_UNCHANGED = "still holds the old code. To keep the fix, replace it with"
 _last_report: Report | None = None
 
 
@@ -120,44 +122,47 @@ class Session:
     def _finish(self, outcome: Any) -> None:
         running, again, self._again = self.close(), self._again, None
         assert running
-        error, report = running.error, None
+        report, ran_again = None, False
         try:
             result = running.check.finish(outcome and outcome.error_in_exec)
-            report, chosen = result.report, result.options
-            rounds = again.rounds_left if again else MAX_ROUNDS
-            fixes = report.first_fixes(safe_only=chosen.fix == "safe") if chosen.fix else []
-            can_rerun = hosts.can_run_again(self.shell, report.source(report.cell).text)
-            self._publish(result, with_buttons=not (fixes and rounds))
-            if fixes and rounds and not can_rerun:
-                self._hand_over(
-                    {n: Source(t, n) for n, t in report.fixed_cells(fixes).items()}, result
-                )
-                output.say(
-                    ["The cell uses `await`, so it cannot be run again from here. Run it yourself."]
-                )
-            elif fixes and rounds:
-                applied = again.applied if again and again.applied else Applied()
-                second = self._apply(result, fixes, applied, _Again(chosen, rounds - 1, applied))
-                if second is not None:
-                    # The cell now stands for its fixed self: Run All goes on if that succeeded.
-                    error, outcome.error_in_exec = None, second.error_in_exec
-                    self.shell.last_execution_succeeded = second.success
-                    if again is None:
-                        self._hand_over(applied.new, result)
-            elif fixes:
-                output.say([f"Stopped after {MAX_ROUNDS} rounds of fixes."])
+            self._publish(result)
+            report = result.report
+            ran_again = self._fix_unattended(result, again, outcome)
         finally:
-            if error:
-                output.show_error(self.shell, error, report)
-
-    def _publish(self, result: Result, with_buttons: bool = False) -> None:
-        global _last_report
-        self._result, _last_report = result, result.report
-        output.show_report(self.shell, result.report)
-        if with_buttons and result.report.drawings and hosts.has_front_end(self.shell):
+            if running.error and not ran_again:
+                output.show_error(self.shell, running.error, report)
+        if not ran_again and report.drawings and hosts.has_front_end(self.shell):
             from tfdebug_ext.notebook.buttons import Buttons
 
             Buttons(self, result).show()
+
+    def _publish(self, result: Result) -> None:
+        global _last_report
+        self._result, _last_report = result, result.report
+        output.show_report(self.shell, result.report)
+
+    def _fix_unattended(self, result: Result, again: _Again | None, outcome: Any) -> bool:
+        """One round of `--fix` or `--fix-all`. True if the cell was run again."""
+        report, chosen = result.report, result.options
+        if not chosen.fix or not (fixes := report.first_fixes(safe_only=chosen.fix == "safe")):
+            return False
+        if (rounds := again.rounds_left if again else MAX_ROUNDS) == 0:
+            output.say([f"Stopped after {MAX_ROUNDS} rounds of fixes."])
+            return False
+        if not hosts.can_run_again(self.shell, report.source(report.cell).text):
+            self._hand_over({n: Source(t, n) for n, t in report.fixed_cells(fixes).items()}, result)
+            output.say([_AWAITS])
+            return False
+        applied = again.applied if again and again.applied else Applied()
+        second = self._apply(result, fixes, applied, _Again(chosen, rounds - 1, applied))
+        if second is None:
+            return False
+        # The cell now stands for its fixed self: Run All goes on if that succeeded.
+        outcome.error_in_exec = second.error_in_exec
+        self.shell.last_execution_succeeded = second.success
+        if again is None:
+            self._hand_over(applied.new, result)
+        return True
 
     def _hand_over(self, new: dict[int, Source], result: Result) -> None:
         waiting, number = dict(new), result.report.cell
@@ -169,9 +174,7 @@ class Session:
         ):
             del waiting[number]
             output.say(["This cell now holds the fixed code. `%tfcheck undo` takes the fix back."])
-        output.hand_over(
-            waiting.values(), "still holds the old code. To keep the fix, replace it with"
-        )
+        output.hand_over(waiting.values(), _UNCHANGED)
 
     def _apply(self, result: Result, fixes: Sequence[Fix], applied: Applied, again: _Again) -> Any:
         """IPython's result of running the fixed cell, or None if the fixes were refused."""
@@ -201,9 +204,7 @@ class Session:
         if self.cells.running:
             output.say(["A cell is running. Try again when it has finished."])
         elif not hosts.can_run_again(self.shell, source.text):
-            output.say(
-                ["The cell uses `await`, so a button cannot run it. Edit it and run it yourself."]
-            )
+            output.say([_AWAITS])
         else:
             return True
         return False
@@ -213,9 +214,7 @@ class Session:
         again = _Again(replace(result.options, fix=None), 0, applied)
         if not self._is_ready(result) or self._apply(result, fixes, applied, again) is None:
             return None
-        output.hand_over(
-            applied.new.values(), "still holds the old code. To keep the fix, replace it with"
-        )
+        output.hand_over(applied.new.values(), _UNCHANGED)
         return applied
 
     def rerun_on_gpu(self, result: Result) -> None:

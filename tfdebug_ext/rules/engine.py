@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from types import ModuleType
 
-from tfdebug_ext.model.faults import own_fault
 from tfdebug_ext.edits.syntax import parse
+from tfdebug_ext.model.faults import own_fault
 from tfdebug_ext.model.finding import SEVERITIES, Finding
 from tfdebug_ext.model.fix import Fix, apply_fixes
 from tfdebug_ext.model.probe import Probe

@@ -56,8 +56,8 @@ def notes(trace: Trace, probe: Probe) -> Iterator[str]:
     for compilation in compilations(trace, probe):
         if compilation.problem:
             yield f"XLA could not be asked about `{compilation.name}`: {compilation.problem}."
-    if stacks := sum(len(v.stacks) for v in trace.vectorizations if v.error is None):
-        yield f"pfor stacks {count(stacks, 'variant tensor')} here. That works, and needs no fix."
+    if any(v.stacks and v.error is None for v in trace.vectorizations) and not trace.failures:
+        yield "pfor stacks variant tensors here. That works, and needs no fix."
     if trace.target == "gpu":
         yield (
             "`--target gpu` predicts which recurrent layers Keras would hand to cuDNN, and what "
@@ -68,8 +68,11 @@ def notes(trace: Trace, probe: Probe) -> Iterator[str]:
 def drawings(trace: Trace, probe: Probe, findings: Sequence[Finding]) -> tuple[Drawing, ...]:
     """The graphs that have findings, or else the largest."""
     marks = [mark for finding in findings for mark in finding.marks]
-    for vectorization in trace.vectorizations:
-        marks += [Mark("variant", node, "works", harmless=True) for node in vectorization.stacks]
+    for vectorization in (v for v in trace.vectorizations if not trace.failure_of(v.function)):
+        marks += [
+            Mark("variant", node, "holds a working stack", harmless=True)
+            for node in vectorization.stacks
+        ]
     keys = dict.fromkeys(f.function for f in findings if f.function in trace.by_key)
     chosen = [trace.by_key[key] for key in keys if key is not None]
     if not chosen and trace.functions:

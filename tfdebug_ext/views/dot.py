@@ -11,7 +11,7 @@ import graphviz
 
 from tfdebug_ext.model.graph import Drawing, Mark, MarkKind, TensorType
 from tfdebug_ext.views.folding import Shown, fold
-from tfdebug_ext.views.outline import Box, Link, Outline
+from tfdebug_ext.views.outline import Box, Link, Outline, reachable
 
 
 class Look(NamedTuple):
@@ -19,16 +19,22 @@ class Look(NamedTuple):
     name: str
     fill: str
     line: str
-    shape: str
+    outline: dict[str, str]
 
 
 # Okabe and Ito's colours. Symbol, outline and words each tell the kinds apart without them.
 LOOKS: dict[MarkKind, Look] = {
-    "unsupported": Look("✖", "XLA cannot compile", "#fbd9c4", "#b84a00", "octagon"),
-    "leak": Look("▲", "leaked tensor", "#f4d5e7", "#a23b78", "house"),
-    "variant": Look("≣", "variant stack", "#cfe6f5", "#0067a0", "cylinder"),
-    "fallback": Look("↻", "fallback loop", "#faf3b5", "#857400", "hexagon"),
-    "fault": Look("!", "finding", "#ffe3a8", "#9c6500", "note"),
+    "unsupported": Look(
+        "✖", "XLA cannot compile", "#fbd9c4", "#b84a00", {"shape": "box", "peripheries": "2"}
+    ),
+    "leak": Look(
+        "▲", "leaked tensor", "#f4d5e7", "#a23b78", {"shape": "box", "style": "filled,dashed"}
+    ),
+    "variant": Look("≣", "variant stack", "#cfe6f5", "#0067a0", {"shape": "box3d"}),
+    "fallback": Look(
+        "↻", "fallback loop", "#faf3b5", "#857400", {"shape": "box", "style": "filled,diagonals"}
+    ),
+    "fault": Look("!", "finding", "#ffe3a8", "#9c6500", {"shape": "note"}),
 }
 _CLUSTERS = {
     "scope": ("", "rounded,filled", "#f7f8fa", "#c9ced6"),
@@ -38,7 +44,8 @@ _CLUSTERS = {
 }
 _DTYPES = {"float": "f", "int": "i", "uint": "u", "bfloat": "bf", "complex": "c"}
 _GREY, _FONT = "#59636e", "Helvetica,Arial,sans-serif"
-MAX_TITLE = 38
+MAX_TITLE = 44
+Bundles = dict[tuple[str, str], list[Link]]
 
 
 def _escape(text: str, limit: int = MAX_TITLE) -> str:
@@ -81,14 +88,36 @@ def to_dot(drawing: Drawing) -> str:
         for member in shown.members
         for box in member.walk()
     }
-    bundles: dict[tuple[str, str], list[Link]] = defaultdict(list)
+    bundles: Bundles = defaultdict(list)
     for link in outline.links:
         if owner[link.source] != owner[link.target]:
             bundles[owner[link.source], owner[link.target]].append(link)
-    for (tail, head), links in bundles.items():
+    folded = {names[s] for s in view.walk() if s.is_folded}
+    for (tail, head), links in _without_shortcuts(bundles, folded).items():
         _edge(dot, tail, head, links)
     dot.attr(label=_legend(outline, view), labelloc="b", labeljust="l")
     return str(dot.source)
+
+
+def _without_shortcuts(bundles: Bundles, folded: set[str]) -> Bundles:
+    """Leave out an edge into a folded box where a longer path leads there too.
+
+    A gradient reads nearly every forward value, and those edges would bury the picture.
+    """
+    heads = defaultdict(set)
+    for (tail, head), links in bundles.items():
+        if not all(link.carried for link in links):
+            heads[tail].add(head)
+    kept = {}
+    for (tail, head), links in bundles.items():
+        marked = any(link.source.mark and link.source.mark.kind != "fault" for link in links)
+        if head in folded and head in heads[tail] and not marked:
+            heads[tail].remove(head)
+            if head in reachable([tail], heads):
+                continue
+            heads[tail].add(head)
+        kept[tail, head] = links
+    return kept
 
 
 def _edge(dot: graphviz.Digraph, tail: str, head: str, links: list[Link]) -> None:
@@ -109,6 +138,10 @@ def _draw(dot: graphviz.Digraph, shown: Shown, names: dict[Shown, str]) -> None:
             title = _title(prefix, box) + (f" ({box.detail})" if box.detail else "")
             cluster.attr(label=f"<{_escape(title, 52)}>", labelloc="t", labeljust="l", margin="7")
             cluster.attr(style=frame, fillcolor=fill, color=line, fontcolor=_GREY, fontsize="10")
+            if box.mark:
+                look = LOOKS[box.mark.kind]
+                cluster.attr(label=_label(f"{look.symbol} {title}", box.mark.caption, bold=True))
+                cluster.attr(fillcolor=look.fill, color=look.line, fontcolor="black", penwidth="2")
             for child in shown.children:
                 _draw(cluster, child, names)
         return
@@ -121,7 +154,7 @@ def _draw(dot: graphviz.Digraph, shown: Shown, names: dict[Shown, str]) -> None:
         prefix, _, fill, line = _CLUSTERS["scope" if len(shown.members) > 1 else box.kind]
         title, detail = _title(prefix, box), f"{ops:,} op" + "s" * (ops > 1)
         if len(shown.members) > 1:
-            title = f"{box.title[-18:]} … {shown.members[-1].title[-17:]}"
+            title = _run_title(shown.members)
         style = {"shape": "folder", "style": "filled"}
         fill, line = ("#e9ecf1", "#8c959f") if not prefix else (fill, line)
     elif box.kind in ("input", "output"):
@@ -131,6 +164,15 @@ def _draw(dot: graphviz.Digraph, shown: Shown, names: dict[Shown, str]) -> None:
         dot.node(names[shown], _label(title, detail), fillcolor=fill, color=line, **style)
     else:
         _highlight(dot, names[shown], title, mark, detail if len(inner) > 1 else "")
+
+
+def _run_title(members: list[Box]) -> str:
+    """Named parts say more than the loose ops between them."""
+    titles = list(dict.fromkeys(m.title for m in [m for m in members if m.children] or members))
+    if len(titles) == 1:
+        return titles[0]
+    first, last = (t if len(t) <= 20 else t[:19] + "." for t in (titles[0], titles[-1]))
+    return first + (", " if len(titles) == 2 else " … ") + last
 
 
 def _title(prefix: str, box: Box) -> str:
@@ -143,13 +185,11 @@ def _highlight(dot: graphviz.Digraph, name: str, title: str, mark: Mark, detail:
     dot.node(
         name,
         _label(f"{look.symbol} {title}", mark.caption, detail, bold=not mark.harmless),
-        shape=look.shape,
-        style="filled",
         fillcolor=look.fill,
         color=look.line,
-        penwidth="1" if mark.harmless else "2.2",
-        margin="0.1,0.02",
-        **{"class": f"tfcheck-{mark.kind}"},
+        penwidth="1" if mark.harmless else "1.8",
+        margin="0.16,0.07",
+        **{"class": f"tfcheck-{mark.kind}", "style": "filled", **look.outline},
     )
 
 
@@ -158,14 +198,17 @@ def _legend(outline: Outline, view: Shown) -> str:
     entries = [
         (f"{look.symbol} {look.name}", look.fill) for kind, look in LOOKS.items() if kind in kinds
     ]
-    if any(not s.children and (s.members[0].children or s.members[1:]) for s in view.walk()):
+    if any(s.is_folded for s in view.walk()):
         entries.append(("folded ops", "#e9ecf1"))
     cells = "".join(
         f'<TD BGCOLOR="{fill}"><FONT POINT-SIZE="10"> {text} </FONT></TD>' for text, fill in entries
     )
-    hint = "Edges show dtype[shape]. Constants and variables are left out."
-    if any(link.carried for link in outline.links):
-        hint += "<BR ALIGN='LEFT'/>Dashed edges go to a loop's next pass.<BR ALIGN='LEFT'/>"
+    hints = ["Edges show dtype[shape]. Constants and variables are left out."]
+    if entries and entries[-1][0] == "folded ops":
+        hints.append("So are shortcuts into folded ops.")
+    if any(s.children and s.members[0].kind == "loop" for s in view.walk()):
+        hints.append("Dashed edges go to a loop's next pass.")
+    hint = "".join(f'{text}<BR ALIGN="LEFT"/>' for text in hints)
     return (
         '<<TABLE BORDER="0" CELLSPACING="4" CELLPADDING="2">'
         + (f"<TR>{cells}</TR>" if cells else "")

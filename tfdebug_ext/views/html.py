@@ -23,6 +23,7 @@ _MONO = "font-family:Menlo,Consolas,monospace;font-size:12px"
 _PRE = f"{_MONO};line-height:1.5;margin:4px 0;padding:6px 8px;white-space:pre-wrap"
 _PANEL = "background-color:rgba(127,127,127,0.1);border-radius:4px"
 _QUIET = "opacity:0.8;font-size:12px"
+_CLEAR = "transparent"
 _TINTS = {"+": "rgba(46,160,67,0.22)", "-": "rgba(248,81,73,0.2)"}
 
 
@@ -48,17 +49,16 @@ def to_html(report: Report, pictures: Sequence[Picture] = ()) -> str:
     for line in (opening + report.summary, *report.notes):
         parts.append(f'<div style="{_QUIET};margin:2px 0">{prose(line)}</div>')
     parts += [_picture(picture, is_open=False) for picture in waiting]
-    return (
-        f'<div class="tfcheck-report" style="font-size:13px;line-height:1.5">{"".join(parts)}</div>'
-    )
+    style = "font-size:13px;line-height:1.5"
+    return f'<div class="tfcheck-report" style="{style}">{"".join(parts)}</div>'
 
 
 def _finding(finding: Finding, report: Report, pictures: Iterable[Picture]) -> str:
     colour = _COLOURS[finding.severity]
+    heading = f"{_badge(tag(finding), colour)} <b>{prose(finding.message)}</b>"
+    heading += f' <span style="{_QUIET}">predicted</span>' * finding.predicted
     parts = [
-        f'<div style="font-size:14px">{_badge(tag(finding), colour)} <b>{prose(finding.message)}</b>'
-        + (f' <span style="{_QUIET}">predicted</span>' if finding.predicted else "")
-        + "</div>",
+        f'<div style="font-size:14px">{heading}</div>',
         f'<div style="{_QUIET};margin-top:4px">{escape(str(finding.location))}</div>',
         _excerpt(finding.location, colour),
         f"<div>{prose(finding.explanation)}</div>",
@@ -90,7 +90,8 @@ def _excerpt(location: Location, colour: str) -> str:
     text, start, end = location.excerpt, location.column, location.end_column
     marked = f'<b style="border-bottom:2px solid {colour}">{escape(text[start:end])}</b>'
     number = f'<span style="opacity:0.6">{location.line} | </span>'
-    return f'<pre style="{_PRE};{_PANEL}">{number}{escape(text[:start])}{marked}{escape(text[end:])}</pre>'
+    line = f"{number}{escape(text[:start])}{marked}{escape(text[end:])}"
+    return f'<pre style="{_PRE};{_PANEL}">{line}</pre>'
 
 
 def _details(summary: str, body: str, is_open: bool) -> str:
@@ -102,7 +103,7 @@ def _fix(name: str, fix: Fix, report: Report, is_open: bool) -> str:
     body = [f"<div>{prose(fix.effect)}</div>"]
     for cell, lines in report.diffs(fix).items():
         rows = "".join(
-            f'<div style="background-color:{_TINTS.get(line[:1], "transparent")}">{escape(line)}</div>'
+            f'<div style="background-color:{_TINTS.get(line[:1], _CLEAR)}">{escape(line)}</div>'
             for line in lines
         )
         where = f'<div style="opacity:0.6">In [{cell}]</div>'
@@ -117,9 +118,10 @@ def _picture(picture: Picture, is_open: bool) -> str:
     data = base64.b64encode(picture.svg.encode()).decode()
     # A picture shrinks to fit the page, but not so far that its words cannot be read.
     size = f"max-width:100%;min-width:{round(picture.width * 0.6)}px"
+    frame = "border:1px solid #c9ced6;border-radius:4px;margin:4px 0"
     image = (
         f'<img src="data:image/svg+xml;base64,{data}" alt="{escape(picture.description)}" '
-        f'width="{picture.width}" style="{size};border:1px solid #c9ced6;border-radius:4px;margin:4px 0">'
+        f'width="{picture.width}" style="{size};{frame}">'
     )
     title = f"Graph of {prose(f'`{picture.title}`')}"
     return _details(title, f'<div style="overflow:auto">{image}</div>', is_open)

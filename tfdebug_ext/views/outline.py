@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from tfdebug_ext.model.graph import Drawing, Graph, Mark, Node, NodeRef, TensorType
 
@@ -13,6 +13,7 @@ Kind = Literal["op", "input", "output", "scope", "run", "call", "loop", "branch"
 _HIDDEN = frozenset({"Const", "NoOp", "ReadVariableOp", "VarHandleOp", "FakeParam"})
 _TRANSPARENT = frozenset({"Identity", "IdentityN"})
 MAX_OUTPUTS = 4
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -34,6 +35,14 @@ class Box:
         yield self
         for child in self.children:
             yield from child.walk()
+
+    @property
+    def size(self) -> int:
+        return sum(not box.children for box in self.walk())
+
+    @property
+    def depth(self) -> int:
+        return sum(1 for _ in self.upward())
 
     def upward(self) -> Iterator[Box]:
         box: Box | None = self
@@ -80,7 +89,17 @@ class Outline:
             self._connect(wire, box, graph.by_name[port.node].outputs[port.slot])
         if graph.outputs:
             self._prune()
+        else:
+            self._show_where_it_stopped(graph)
         _tidy(self.root)
+
+    def _show_where_it_stopped(self, graph: Graph) -> None:
+        """The op that raised was never made, so a leaked tensor would be left with no edge."""
+        read = {link.source for link in self.links}
+        for box in list(self.root.walk()):
+            if box.mark and box.mark.kind == "leak" and box not in read and box.parent:
+                stop = box.parent.add(Box("output", "the op that raised"))
+                self.links.append(Link(box, stop, graph.node(box.mark.node).outputs[0]))
 
     def _connect(self, wire: _Wire, box: Box, tensor: TensorType) -> None:
         self.links += [Link(source, box, tensor) for source in wire.sources]
@@ -104,8 +123,11 @@ class Outline:
             # A loop gains inputs when it is differentiated, from ops that were made after it.
             inputs = [wires[p.node][p.slot] if p.node in wires else _Wire() for p in node.inputs]
             made = None if mark else self._undrawn(node, graph, inputs, passed)
-            if made is None and node.bodies and not mark:
-                made = self._expand_bodies(node, self._scope(group, node.name), inputs)
+            # pfor's own loops are plumbing inside, so one box serves.
+            if made is None and node.bodies and (mark is None or mark.kind == "fault"):
+                scope = self._scope(group, node.name)
+                made = self._expand_bodies(node, scope, inputs)
+                scope.children[-1].mark, scope.children[-1].essential = mark, mark is not None
             if made is None:
                 box = self._op(node, group, mark)
                 for port, wire in zip(node.inputs, inputs, strict=True):
@@ -124,6 +146,8 @@ class Outline:
             return [passed[node.name]]
         if node.op in _TRANSPARENT:
             return inputs
+        if node.op == "TensorListPushBack":
+            return inputs[1:]  # A loop saving a value for its gradient.
         if node.op in _HIDDEN or node.name in graph.captured:
             return [_Wire(varies=node.op != "Const") for _ in node.outputs]
         if node.op == "Placeholder":
@@ -134,6 +158,10 @@ class Outline:
     def _op(self, node: Node, group: Box, mark: Mark | None) -> Box:
         if node.op == "Placeholder" and not mark:
             return group.add(Box("input", node.name))
+        if node.bodies:
+            return self._scope(group, node.name).add(
+                Box("op", node.bodies[-1].role, mark=mark, essential=True)
+            )
         title = "captured tensor" if node.op in ("Placeholder", "Const") else node.op
         if node.op == "Placeholder" and mark and mark.kind != "leak":
             title = node.name
@@ -181,16 +209,32 @@ class Outline:
         feeders = defaultdict(list)
         for link in self.links:
             feeders[link.target].append(link.source)
-        pending = [box for box in self.root.walk() if box.essential or box.kind == "input"]
-        live: set[Box] = set()
-        while pending:
-            if (box := pending.pop()) not in live:
-                live.add(box)
-                pending += feeders[box]
+        needed = [box for box in self.root.walk() if box.essential or box.kind == "input"]
+        live = reachable(needed, feeders)
+        live &= self._connected(live)
         kept = {ancestor for box in live for ancestor in box.upward()}
         for box in self.root.walk():
             box.children = [child for child in box.children if child in kept]
         self.links = [link for link in self.links if link.target in live]
+
+    def _connected(self, live: set[Box]) -> set[Box]:
+        """Without islands such as a step counter, which touch no argument, result or finding."""
+        touching = defaultdict(list)
+        for link in self.links:
+            if link.target in live:
+                touching[link.target].append(link.source)
+                touching[link.source].append(link.target)
+        ends = [box for box in live if box.mark or box.kind in ("input", "output")]
+        return reachable(ends, touching) if any(touching[box] for box in ends) else live
+
+
+def reachable(starts: list[T], steps: Mapping[T, Iterable[T]]) -> set[T]:
+    found: set[T] = set()
+    while starts:
+        if (box := starts.pop()) not in found:
+            found.add(box)
+            starts += steps.get(box, ())
+    return found
 
 
 def _tidy(box: Box) -> None:
@@ -202,11 +246,11 @@ def _tidy(box: Box) -> None:
         if child.kind == "scope" and len(child.children) == 1:
             (only,) = child.children
             if only.kind == "op":
-                only.detail = child.title
-            else:
+                only.detail = "" if child.title.lower() == only.title.lower() else child.title
+            elif only.kind != "call":
                 only.title = f"{child.title}/{only.title}"
             child = only
-        if child.children or child.kind in ("op", "input", "output"):
+        if child.children or child.mark or child.kind in ("op", "input", "output"):
             box.add(child)
     scopes = [child for child in box.children if child.kind == "scope" and child.title == box.title]
     if box.kind != "scope" and len(box.children) == 1 and box.children[0].kind == "scope":

@@ -95,8 +95,10 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
 
 
 def _keras_cell(uses: Sequence[MaskUse], trace: Trace, probe: Probe) -> Iterator[Finding]:
-    stale = [use for use in uses if use.found != "nothing"]
-    left = [use for use in uses if use.still_held and not use.was_reset]
+    # Some cells ask for a mask in inference too, and then never apply it.
+    stale = [use for use in uses if use.found != "nothing" and _applies(use, trace, probe)]
+    kept = (use for use in uses if use.found == "nothing" and use.still_held and not use.was_reset)
+    left = [use for use in kept if probe.story(use.tensor).own_uses]
     if not stale and not left:
         return
     use = (stale or left)[-1]
@@ -114,6 +116,11 @@ def _keras_cell(uses: Sequence[MaskUse], trace: Trace, probe: Probe) -> Iterator
         location=point(frame, layer_call(frame, probe, use.key)),
         fixes=offer(partial(in_call_dropout.reset_keras_cell, uses, trace, probe)),
     )
+
+
+def _applies(use: MaskUse, trace: Trace, probe: Probe) -> bool:
+    captured = any(capture.function == use.function for capture in probe.story(use.tensor).captures)
+    return captured or trace.failure_of(use.function) is not None
 
 
 def own_masks(trace: Trace, probe: Probe) -> Iterator[tuple[int, TensorStory, Store]]:

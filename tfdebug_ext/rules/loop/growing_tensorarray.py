@@ -73,7 +73,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             else:
                 outcome = f"it keeps its {array.size} places, and later writes land on the last"
             kinds = {blocker.kind for blocker in compilation.blockers}
-            # What XLA makes of a list that is too short is an error about shapes, or about a resize.
+            # A list that is too short can also surface as an error about shapes, or a resize.
             ours = "other" in kinds or "TensorListResize" in str(compilation.failure)
             yield Finding(
                 rule="growing-tensorarray",
@@ -85,7 +85,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                 + (" Here XLA crashes on it, which would end the kernel." * ("abort" in kinds)),
                 location=location,
                 story=(Step("written here", point(write, call_named(write, probe, "write"))),),
-                fixes=offer(partial(sized_array, made, write_stack, probe)),
+                fixes=offer(partial(sized_array, made, write_stack, array.element, probe)),
                 predicted=function.predicted,
                 function=function.key,
                 marks=(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from tfdebug_ext.model.graph import Graph, Node, NodeRef, Port
+from tfdebug_ext.model.graph import Graph, Node, NodeRef, Port, Shape
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Function
 
@@ -17,6 +17,7 @@ class GrowingArray:
     made: NodeRef
     write: NodeRef
     size: int
+    element: Shape
     certain: bool
     """False where the size is fixed and the number of writes is not known."""
 
@@ -52,7 +53,8 @@ def growing_arrays(function: Function, graph: Graph, probe: Probe) -> Iterator[G
         certain = size == 0 or appends or (needed is not None and needed > size)
         if certain or (needed is None and feeder(made, 1).op == "Const"):
             reported.add(made)
-            yield GrowingArray(made, write, size, certain)
+            element = feeder(write, 2).outputs[graph.node(write).inputs[2].slot].shape
+            yield GrowingArray(made, write, size, element, certain)
 
 
 def _creation(

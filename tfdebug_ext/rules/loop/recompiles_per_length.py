@@ -83,11 +83,8 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         )
         fixes: tuple[Fix, ...] = ()
         if last.definition and _can_pad(axes):
-            reader = probe.padding_reader(last.key, {a.placeholder: axis for a, axis in axes})
-            if reader:
-                explanation += (
-                    f" `bucketed` would refuse it, as this would read the padding: {reader}."
-                )
+            if refusal := _refusal(same, dict(axes), probe):
+                explanation += f" `bucketed` would refuse this function: {refusal}."
             else:
                 fixes = offer(partial(_bucket, last, axes, trace, probe))
         if not fixes:
@@ -113,6 +110,15 @@ def _varying(
             for axis, size in enumerate(shape or ()):
                 sizes.setdefault((argument, axis), set()).add(size or 0)
     return {axis: sorted(found) for axis, found in sizes.items() if len(found) > 1}
+
+
+def _refusal(traces: Sequence[Function], axes: dict[Argument, int], probe: Probe) -> str | None:
+    first, last = (
+        [node.op for _, node in probe.graph(f.key).walk()] for f in (traces[0], traces[-1])
+    )
+    if first != last:
+        return "its Python code depends on the length, as a `for` over `range(x.shape[1])` does"
+    return probe.padding_reader(traces[-1].key, axes)
 
 
 def _can_pad(axes: Sequence[tuple[Argument, int]]) -> bool:

@@ -6,8 +6,19 @@ import ast
 
 from tfdebug_ext.edits import names, rewrite
 from tfdebug_ext.edits.rewrite import CannotEdit
-from tfdebug_ext.edits.syntax import Syntax, dotted, find, last_name, names_in, stores, syntax_of
+from tfdebug_ext.edits.syntax import (
+    Syntax,
+    argument,
+    dotted,
+    find,
+    keyword,
+    last_name,
+    names_in,
+    stores,
+    syntax_of,
+)
 from tfdebug_ext.model.fix import Edit, Fix
+from tfdebug_ext.model.graph import Shape
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Frame, Stack
 from tfdebug_ext.rules.common import call_named
@@ -15,7 +26,7 @@ from tfdebug_ext.rules.loop import counting
 from tfdebug_ext.rules.loop.counting import Count, LoopNode
 
 
-def sized_array(made: Frame, write_stack: Stack, probe: Probe) -> Fix | None:
+def sized_array(made: Frame, write_stack: Stack, element: Shape, probe: Probe) -> Fix | None:
     syntax = syntax_of(made.source)
     creation = call_named(made, probe, "TensorArray")
     if creation is None or not write_stack or write_stack[-1].source != made.source:
@@ -28,7 +39,18 @@ def sized_array(made: Frame, write_stack: Stack, probe: Probe) -> Fix | None:
         return None
     write = _own_write(syntax, writes, creation)
     size, written, indexing = _plan(syntax, write, loop, count, limit)
-    edits += [*indexing, *_resize(syntax, creation, loop, count, size)]
+    settings, caveat = {"size": size}, ""
+    if not counting.always_runs(syntax, write, count.body) and not keyword(
+        creation, "element_shape"
+    ):
+        # XLA must lay the array out before the branch that may not write to it.
+        if element is None or None in element:
+            raise CannotEdit("the shape of an entry is not known")
+        settings["element_shape"] = str(element)
+        caveat = f" Entries must keep the shape {element}." * bool(element)
+    edits += indexing + _move_if_early(
+        syntax, creation, loop, count, _resize(syntax, creation, settings)
+    )
     if written is None:
         effect = "The same results as without XLA: the loop fills every place."
         return Fix(f"Give the array its size, `{size}`", "safe", effect, tuple(edits))
@@ -37,7 +59,7 @@ def sized_array(made: Frame, write_stack: Stack, probe: Probe) -> Fix | None:
         "review",
         "The same values as without XLA. The trimmed length is known only at run time, so inside "
         f"the compiled function index it from the front, with `{written} - 1` for the last entry: "
-        "XLA counts a negative index from the end of the untrimmed array.",
+        "XLA counts a negative index from the end of the untrimmed array." + caveat,
         (*edits, *_trim(syntax, write, loop, written)),
     )
 
@@ -129,24 +151,23 @@ def _tally(syntax: Syntax, write: ast.Call, loop: LoopNode, update: str) -> tupl
     ]
 
 
-def _resize(
-    syntax: Syntax, creation: ast.Call, loop: LoopNode, count: Count, size: str
-) -> list[Edit]:
-    if len(creation.args) > 1:
-        edits = [rewrite.replace(syntax, creation.args[1], size)]
-    elif not any(given.arg == "size" for given in creation.keywords):
-        flag = next((k for k in creation.keywords if k.arg == "dynamic_size"), None)
-        if flag is None:
-            raise CannotEdit("the arguments are not spelled out")
-        return _move_if_early(
-            syntax, creation, loop, count, [rewrite.replace(syntax, flag, f"size={size}")]
-        )
-    else:
-        edits = rewrite.set_keyword(syntax, creation, "size", size)
+def _resize(syntax: Syntax, creation: ast.Call, settings: dict[str, str]) -> list[Edit]:
+    """The new keywords take the place of `dynamic_size`."""
+    edits, added = [], dict(settings)
+    if (size := argument(creation, 1, "size")) is not None:
+        edits.append(rewrite.replace(syntax, size, added.pop("size")))
+    spelled = ", ".join(f"{name}={value}" for name, value in added.items())
     if len(creation.args) > 2:
         edits.append(rewrite.replace(syntax, creation.args[2], "False"))
-    edits += rewrite.remove_keyword(syntax, creation, "dynamic_size")
-    return _move_if_early(syntax, creation, loop, count, edits)
+        for name, value in added.items():
+            edits += rewrite.set_keyword(syntax, creation, name, value)
+    elif (flag := keyword(creation, "dynamic_size")) is None:
+        raise CannotEdit("the arguments are not spelled out")
+    elif spelled:
+        edits.append(rewrite.replace(syntax, flag, spelled))
+    else:
+        edits += rewrite.remove_keyword(syntax, creation, "dynamic_size")
+    return edits
 
 
 def _move_if_early(

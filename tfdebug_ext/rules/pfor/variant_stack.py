@@ -83,6 +83,10 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                 break
 
 
+def _construct(op: str) -> str:
+    return "loop" if "While" in op else "branch" if op.endswith(("If", "Case")) else "line"
+
+
 def _finding(
     function: Function,
     node: NodeRef,
@@ -94,7 +98,7 @@ def _finding(
     origin, graph = probe.origin(node), probe.graph(function.key)
     frame = innermost(origin.stack, trace, function)
     what, location = written(origin, frame, probe)
-    subject, fixes = (f"`{what}`" if what else "this line"), offer()
+    subject, fixes = (f"`{what}`" if what else f"this {_construct(origin.op)}"), offer()
     looped = [
         call
         for call in trace.layer_calls
@@ -120,7 +124,7 @@ def _finding(
                 made = innermost(probe.origin(array.made).stack, trace, function)
                 subject = "a growing `TensorArray`"
                 location = point(made, call_named(made, probe, "TensorArray"))
-                fixes = offer(partial(sized_array, made, origin.stack, probe))
+                fixes = offer(partial(sized_array, made, origin.stack, array.element, probe))
     for vectorization in [v for v in trace.vectorizations if v.function == function.key][-1:]:
         story.append(Step("vectorized here", innermost(vectorization.stack, trace).location()))
     return Finding(

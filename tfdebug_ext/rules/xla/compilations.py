@@ -122,11 +122,18 @@ def _examine(
         return Compilation(function, graph, None, (), _unfolded(graph, suspects, pruned=False))
     lowering = probe.lower(graph.key)
     found = (*met, *lowering.blockers)
-    if lowering.complete:
-        return Compilation(function, graph, failure, found)
     settled.update(map(place, found))
-    open_ = _unfolded(graph, [s for s in suspects if place(s) not in settled], pruned=True)
-    return Compilation(function, graph, failure, found, open_, lowering.problem)
+    rest = _unfolded(graph, [s for s in suspects if place(s) not in settled], pruned=True)
+    if not lowering.complete:
+        return Compilation(function, graph, failure, found, rest, lowering.problem)
+    # The stand-in for a string is a constant, so lowering folds away the ops that read it.
+    readers = (s for s in rest if found and s.node and _reads_a_string(s.node, graph))
+    return Compilation(function, graph, failure, (*found, *readers))
+
+
+def _reads_a_string(ref: NodeRef, graph: Graph) -> bool:
+    nodes = graph.parts[ref.graph].by_name
+    return any(nodes[p.node].outputs[p.slot].dtype == "string" for p in nodes[ref.name].inputs)
 
 
 def _unbounded_lists(function: Function, graph: Graph, probe: Probe) -> Iterator[NodeRef]:

@@ -152,7 +152,6 @@ def _swap_tree(frame: Frame, trace: Trace, probe: Probe) -> Fix | None:
             node
             for node in _references(syntax, syntax.tree, probe)
             if getattr(syntax.parent(node), "func", None) is not node
-            and not isinstance(syntax.parent(node), ast.Assign)
         ]
         if references:
             break

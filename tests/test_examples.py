@@ -1,0 +1,48 @@
+"""Executes each example in a real kernel: as written, then with its fixes applied."""
+
+import re
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+from tfdebug_ext import Report
+from tfdebug_ext.notebook.hosts import REPORT_MIME
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+EXPECTED = {
+    "1_spanning_tree": (["unsupported-op"], r"tree: \w+ -> mice, \w+ -> hide"),
+    "2_leaked_dropout_mask": (["cached-dropout-mask"], r"epoch 2: loss \d"),
+    "3_lstm_jacobian": (["cudnn-rnn"], r"influence: \[\d"),
+    "4_dynamic_rnn": (
+        ["growing-tensorarray", "recompiles-per-length"],
+        r"steps: \[5, 9, 6, 12, 7, 11\]",
+    ),
+}
+
+
+def reports(cell):
+    bundles = [output.get("data", {}) for output in cell.outputs]
+    return [Report.from_dict(data[REPORT_MIME]) for data in bundles if REPORT_MIME in data]
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in EXAMPLES.glob("[0-9]*.ipynb")))
+def test_example(name, tmp_path):
+    rules, result = EXPECTED[name]
+    notebook = nbformat.read(EXAMPLES / f"{name}.ipynb", as_version=4)
+    written = notebook.cells[-1]
+    fixing = nbformat.v4.new_code_cell(written.source.replace("%%tfcheck", "%%tfcheck --fix-all"))
+    notebook.cells.append(fixing)
+    NotebookClient(
+        notebook, allow_errors=True, resources={"metadata": {"path": tmp_path}}
+    ).execute()
+
+    (report,) = reports(written)
+    assert [finding.rule for finding in report.findings] == rules
+    assert any(
+        "image/svg+xml;base64" in o.get("data", {}).get("text/html", "") for o in written.outputs
+    )
+    assert reports(fixing)[-1].findings == ()
+    assert not [output for output in fixing.outputs if output.output_type == "error"]
+    assert re.search(result, "".join(output.get("text", "") for output in fixing.outputs))

@@ -1,0 +1,119 @@
+import re
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import pytest
+
+from tfdebug_ext.model.finding import Finding, Step
+from tfdebug_ext.model.fix import Edit, Fix
+from tfdebug_ext.model.graph import Drawing, Graph, Mark, Node, NodeRef, Port, TensorType
+from tfdebug_ext.model.report import Report
+from tfdebug_ext.model.source import Frame, Source
+from tfdebug_ext.views import dot, folding, html, layout, picture, text
+
+HOSTILE = '<script>alert(1)</script>"&\\N\x1b[2J'
+TENSOR = (TensorType("float32", (None, 3)),)
+
+
+def chain(names):
+    nodes = [Node("x", "Placeholder", (), TENSOR)]
+    for name in names:
+        nodes.append(Node(name, "Relu", (Port(nodes[-1].name, 0),), TENSOR))
+    return Graph(1, "f", tuple(nodes), ("x",), (Port(nodes[-1].name, 0),))
+
+
+def groups(svg, kind):
+    found = ElementTree.fromstring(svg).iterfind(".//{*}g")
+    return [
+        " ".join(label.text for label in group.iterfind("{*}text"))
+        for group in found
+        if kind in group.get("class", "").split()
+    ]
+
+
+def report_about(line, words="no"):
+    source = Source(f"%%tfcheck\n{line}", cell=3)
+    where = Frame(source, 2, "f").location(4, len(line))
+    fix = Fix(words, "safe", words, (Edit(3, source.hash, 10, 11, "z"),))
+    finding = Finding("a-rule", "xla", "error", words, words, where, (Step(words, where),), (fix,))
+    return Report(3, words, findings=(finding,), notes=(words,), sources=(source,))
+
+
+def test_the_text_report():
+    assert text.to_text(report_about("y = 漢(x)")).splitlines() == [
+        "tfcheck: 1 error.",
+        "",
+        "error[a-rule]: no",
+        "  In [3], line 2, in f",
+        "  2 | y = 漢(x)",
+        "    |     ^^^^^",
+        "  no",
+        "  - no: In [3], line 2, in f",
+        "      y = 漢(x)",
+        "  Fix 1 (safe): no",
+        "    no",
+        "    In [3]:",
+        "     %%tfcheck",
+        "    -y = 漢(x)",
+        "    +z = 漢(x)",
+        "",
+        "no",
+        "no",
+    ]
+
+
+def test_the_users_text_stays_text():
+    mark = Mark("leak", NodeRef(1, f"{HOSTILE}/op"), HOSTILE)
+    drawn = picture.render(Drawing(HOSTILE, chain([f"{HOSTILE}/op", f"{HOSTILE}/b"]), (mark,)))
+    assert '<script>alert(1)</script>"&\\N' in groups(drawn.svg, "tfcheck-leak")[0]
+
+    report, tags = report_about(f"y = {HOSTILE}", f"`{HOSTILE}` {HOSTILE}"), set()
+    parser = HTMLParser()
+    parser.handle_starttag = lambda tag, attributes: tags.update([tag, *dict(attributes)])
+    parser.feed(html.to_html(report, [drawn]))
+    assert tags - {"style", "class", "open", "src", "alt", "width"} == {
+        *("div", "span", "b", "code", "pre", "ul", "li", "br", "details", "summary", "img")
+    }
+    assert "\x1b" not in text.to_text(report)
+
+
+@pytest.mark.parametrize("scoped", [True, False])
+@pytest.mark.parametrize("marked", [1, 600])
+def test_a_large_graph_is_folded_with_the_finding_open(scoped, marked):
+    names = [f"block{i // 200}/layer{i // 10}/op{i}" if scoped else f"op{i}" for i in range(6000)]
+    marks = tuple(Mark("unsupported", NodeRef(1, n), n[-8:]) for n in names[3005::5][:marked])
+    svg = picture.render(Drawing("f", chain(names), marks)).svg
+    assert len(groups(svg, "node")) <= folding.MAX_BOXES
+    assert any(re.fullmatch(r"✖ Relu \S*op3005", label) for label in groups(svg, "node"))
+    assert "f32[?,3]" in svg
+
+
+def test_each_kind_of_mark_differs_in_more_than_colour():
+    looks = dot.LOOKS.values()
+    for trait in ("symbol", "name", "fill", "outline"):
+        assert len({str(getattr(look, trait)) for look in looks}) == len(looks)
+
+
+def test_loops_branches_and_calls_are_clusters(nb):
+    ran = nb.check("""
+        @tf.function
+        def halve(x):
+            return tf.sqrt(x / 2)
+        @tf.function
+        def f(x):
+            for _ in tf.range(3):
+                x = halve(x) if x > 1 else tf.exp(x)
+            return x
+        f(tf.constant(9.0));
+    """)
+    svg = picture.render(ran.report.drawings[0]).svg
+    assert groups(svg, "cluster") == [
+        *("loop while", "branch cond", "if true", "function halve", "if false")
+    ]
+    assert {"Sqrt", "Exp", "x", "result"} <= set(groups(svg, "node"))
+
+
+def test_a_layout_that_times_out_leaves_a_sentence(monkeypatch):
+    monkeypatch.setattr(layout, "TIMEOUT_SECONDS", 0.0001)
+    drawn = picture.render(Drawing("f", chain(["a"])))
+    assert "could not be drawn: Graphviz took more" in html.to_html(Report(1, ""), [drawn])
