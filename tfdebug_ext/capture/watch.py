@@ -29,7 +29,9 @@ class Watch:
         self._hooks = Hooks()
         self._scopes = contextlib.ExitStack()
 
-    def start(self, target: Target | None, device: str | None, retrace: bool) -> None:
+    def start(
+        self, target: Target | None, device: str | None, compare: bool, retrace: bool
+    ) -> None:
         recording, hooks = self._recording, self._hooks
         if device:
             devices.watch_placement(recording, hooks)
@@ -60,6 +62,10 @@ class Watch:
         """By `Layer.key`."""
         roots = self._recording.roots.values()
         return {id(call.layer): call.layer for root in roots for call in root.layers}
+
+    def graphs(self) -> dict[int, Any]:
+        """The live graph of each trace, by `Function.key`."""
+        return {key: root.graph for key, root in self._recording.roots.items()}
 
     def release(self) -> None:
         """Let go at once of every graph and tensor, without waiting for the cycle collector."""

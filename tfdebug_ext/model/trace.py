@@ -10,7 +10,7 @@ from typing import Literal
 from tfdebug_ext.model.graph import NodeRef, Shape
 from tfdebug_ext.model.source import Frame, Source, Stack
 
-Target = Literal["xla", "gpu"]
+Target = Literal["xla", "gpu", "aot"]
 Phase = Literal["tracing", "vectorizing", "compiling", "running", "saving"]
 
 
@@ -175,6 +175,7 @@ class Trace:
     """Every cell whose code may be live, oldest first."""
     target: Target | None
     device: str | None = None
+    compare: bool = False
     functions: tuple[Function, ...] = ()
     failures: tuple[Failure, ...] = ()
     layer_calls: tuple[LayerCall, ...] = ()

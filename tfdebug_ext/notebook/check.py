@@ -94,7 +94,8 @@ class Check:
             self._checkpoint = Checkpoint(names)
             self._iterators = [n for n, v in names.items() if issubclass(type(v), Iterator)]
             self._watch = Watch(self._cells.locate)
-            self._watch.start(self._options.target, self._options.device, retrace)
+            options = self._options
+            self._watch.start(options.target, options.device, options.compare, retrace)
         except Exception as error:
             self._fault = own_fault(error)
             self.stop()
@@ -112,6 +113,7 @@ class Check:
             self._cells.sources(source),
             options.target,
             options.device,
+            options.compare,
             notes=tuple(self._notes),
         )
         report = Report(

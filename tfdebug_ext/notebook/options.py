@@ -17,6 +17,7 @@ from tfdebug_ext.model.trace import Target
 class Options:
     target: Target | None = None
     device: str | None = None
+    compare: bool = False
     fix: Literal["safe", "all"] | None = None
 
 
