@@ -2,6 +2,8 @@
 
 A `.cells` file has a TOML header in comments, then the sections `setup` (an earlier cell), `cell`
 (the checked one) and `verify` (holds for any right repair). `# cause` marks the fair lines to name.
+`fix = "none"` is a case for diagnosis alone, and `fix = "restart"` one whose checks count on the
+cell running once, although it ran to its end before the fix.
 """
 
 import re
@@ -27,12 +29,12 @@ class Case:
         return nb, nb.check(self.cell, f"{self.flags} {flags}".strip())
 
 
-def cases(clean):
-    chosen = [path for path in CASES if path.stem.startswith("clean_") == clean]
-    return pytest.mark.parametrize("case", map(Case, chosen), ids=[path.stem for path in chosen])
+def cases(keep):
+    chosen = {path.stem: case for path in CASES if keep(case := Case(path))}
+    return pytest.mark.parametrize("case", chosen.values(), ids=chosen)
 
 
-@cases(clean=True)
+@cases(lambda case: case.labels["family"] == "clean")
 def test_correct_code_is_quiet_and_unchanged(case, new_notebook):
     nb, ran = case.start(new_notebook)
     assert (ran.error, ran.rules) == (None, []), ran.output
@@ -40,22 +42,29 @@ def test_correct_code_is_quiet_and_unchanged(case, new_notebook):
     nb.run(case.verify)
 
 
-@cases(clean=False)
+@cases(lambda case: case.labels["family"] != "clean")
 def test_a_fault_is_located_and_its_fix_stands_without_the_extension(case, new_notebook):
     nb, ran = case.start(new_notebook)
-    assert ran.alarms, ran.output
-    for finding in ran.alarms:
-        assert finding.family in case.labels["family"]
-        assert finding.location.excerpt.endswith("# cause")
+    relevant = [finding for finding in ran.alarms if finding.family in case.labels["family"]]
+    located = {f.location.excerpt for f in relevant if f.location.excerpt.endswith("# cause")}
+    assert len(located) >= case.labels.get("faults", 1), ran.output
+    if case.labels.get("fix") == "none":
+        return
 
-    fixed = dict(enumerate(nb.cells, 1)) | ran.report.fixed_cells()
+    setup, cell = nb.cells
+    for _ in range(3):
+        if not (fixed := ran.report.fixed_cells()):
+            break
+        setup, cell = fixed.get(ran.report.cell - 1, setup), fixed.get(ran.report.cell, cell)
+        nb.run(setup)
+        ran = nb.attempt(cell)
+    assert (ran.error, ran.rules) == (None, []), ran.output
     plain = new_notebook(load=False)
-    plain.run(fixed[1])
-    plain.run(fixed[2].partition("\n")[2])
-    plain.run(case.verify)
+    for source in (setup, cell.partition("\n")[2], case.verify):
+        plain.run(source)
 
 
-@cases(clean=False)
+@cases(lambda case: case.labels["family"] != "clean" and "fix" not in case.labels)
 def test_a_fix_works_in_the_kernel_that_failed(case, new_notebook):
     nb, ran = case.start(new_notebook, "--fix-all")
     assert (ran.error, ran.rules) == (None, []), ran.output

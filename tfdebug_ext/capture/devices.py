@@ -17,13 +17,13 @@ from tfdebug_ext.capture.watch_functions import PACKAGE
 _MOVES_DATA = ("_", "ReadVariableOp", "Identity", "NoOp", "Const")
 
 
-def _short(name: str) -> str:
+def short_name(name: str) -> str:
     found = re.search(r"[A-Z_]+:\d+$", name)
     return found[0] if found else name
 
 
 def available() -> list[str]:
-    return [_short(device.name) for device in tf.config.list_logical_devices()]
+    return [short_name(device.name) for device in tf.config.list_logical_devices()]
 
 
 def why_no_gpu() -> str:
@@ -49,7 +49,7 @@ def _driver_lists_a_gpu() -> bool:
     return listing.stdout.startswith(b"GPU")
 
 
-def watch_placement(recording: Recording, hooks: Hooks) -> None:
+def watch_placement(recording: Recording, hooks: Hooks, device: str) -> None:
     """Install this before the function watcher's hooks, whose records it adds to."""
 
     def call(concrete: Any, *args: Any, **kwargs: Any) -> Watching:
@@ -62,16 +62,20 @@ def watch_placement(recording: Recording, hooks: Hooks) -> None:
         runtime.disable_run_metadata()
         if error:
             return
-        root.devices = {
-            _short(node.device)
+        placed = {
+            (short_name(node.device), node.op)
             for function in metadata.function_graphs
             for graph in function.partition_graphs
             for node in graph.node
             if not node.op.startswith(_MOVES_DATA)
         }
+        root.devices = {name for name, _ in placed}
+        root.fallen_back = {op for name, op in placed if name != device}
         if not root.devices:
             # A compiled function has no partitions. It runs where its results are.
             outputs = tf.nest.flatten(result, expand_composites=True)
-            root.devices = {_short(t.backing_device) for t in outputs if isinstance(t, tf.Tensor)}
+            root.devices = {
+                short_name(t.backing_device) for t in outputs if isinstance(t, tf.Tensor)
+            }
 
     hooks.observe(f"{PACKAGE}.concrete_function:ConcreteFunction._call_flat", call, "placement")

@@ -15,7 +15,9 @@ from tfdebug_ext.model.graph import Graph, NodeRef
 from tfdebug_ext.model.source import Stack
 
 MAX_MESSAGE = 700
-_FROM_XLA = re.compile(r"tf2xla|XLA_[CG]PU_JIT|XLA compilation|_XlaMustCompile")
+_FROM_XLA = re.compile(
+    r"tf2xla|XLA_[CG]PU_JIT|XLA compilation|_XlaMustCompile|XLA/TF|Trying to access resource"
+)
 _SYMBOLIC = re.compile(r"SymbolicTensor|symbolic `?(tf\.)?Tensor|is out of scope")
 _NOISE = re.compile(
     r"\x1b\[[\d;]*m|^Graph execution error:|^Detected at node .*|^Stack trace for op definition.*"

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.eager import context, execute
 from tensorflow.python.eager import record as tape_record
 
 from tfdebug_ext.capture.graphs import Graphs
+from tfdebug_ext.capture.interpreter import execute_op
 from tfdebug_ext.capture.recording import Root
 
 MAX_OPS = 400
@@ -47,20 +47,14 @@ class Evaluator:
         return self._results[id(tensor.op)][tensor.value_index]
 
     def _run(self, op: Any) -> list[Any]:
-        if op.type == "Const":
-            return [tf.constant(tf.get_static_value(op.outputs[0]), op.outputs[0].dtype)]
         if op.type == "Placeholder":
             return [self._tensor(self._feed(op.outputs[0]))]
         if op.type == "Shape" and op.inputs[0].shape.is_fully_defined():
             return [tf.constant(op.inputs[0].shape.as_list(), op.outputs[0].dtype)]
         if op._is_stateful and op.type not in _READS:
             raise Unknown
-        inputs, attributes = [self._tensor(t) for t in op.inputs], []
-        for name in (attribute.name for attribute in op.op_def.attr):
-            attributes += [name, _eager_attribute(op.get_attr(name))]
-        results: list[Any] = execute.quick_execute(
-            op.type.encode(), len(op.outputs), inputs, tuple(attributes), context.context()
-        )
+        if (results := execute_op(op, [self._tensor(tensor) for tensor in op.inputs])) is None:
+            raise Unknown
         return results
 
     def _feed(self, placeholder: Any) -> Any:
@@ -77,13 +71,3 @@ class Evaluator:
         if index is None or index >= len(given):
             raise Unknown
         return given[index]
-
-
-def _eager_attribute(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_eager_attribute(item) for item in value]
-    if hasattr(value, "unknown_rank"):
-        return tf.TensorShape(value)
-    if hasattr(value, "SerializeToString"):
-        raise Unknown
-    return value

@@ -81,7 +81,9 @@ class Graphs:
         kind = op.type
         outputs = tuple(TensorType(t.dtype.base_dtype.name, t._shape_tuple()) for t in op.outputs)
         bodies = tuple(self._bodies(op)) if kind in _BODIES else ()
-        return Node(op.name, kind, tuple(map(_port, op.inputs)), outputs, op._is_stateful, bodies)
+        return Node(
+            op.name, kind, tuple(map(_port, op.inputs)), outputs, op._is_stateful, bodies, op.device
+        )
 
     def _bodies(self, op: Any) -> list[Body]:
         bodies = []

@@ -1,4 +1,4 @@
-"""Observers around TensorFlow's and Keras's functions. They watch; they never change a result."""
+"""Observers around TensorFlow's and Keras's functions. They never change a result."""
 
 from __future__ import annotations
 
@@ -14,6 +14,10 @@ from tfdebug_ext.model.faults import own_fault
 
 WRAPPER_FILE = os.path.join(os.path.dirname(tf.__file__), "python", "util", "<tfcheck hook>")
 """TensorFlow and Keras leave frames in this folder out of tracebacks and error messages."""
+
+
+class Refusal(Exception):
+    """Raised by an observer, with the exception that the call is to raise instead of running."""
 
 
 class Outcome(NamedTuple):
@@ -76,6 +80,8 @@ class Hooks:
                 watching.send(outcome)
             except StopIteration:
                 return False
+            except Refusal as refusal:
+                raise refusal.args[0] from None
             except Exception as error:
                 self._failed(check, error)
                 return False

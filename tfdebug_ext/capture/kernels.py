@@ -1,4 +1,4 @@
-"""Asks the installed kernel registry what XLA has no kernel for."""
+"""Asks the installed kernel registry what XLA, or a GPU, has no kernel for."""
 
 from __future__ import annotations
 
@@ -12,16 +12,19 @@ from tensorflow.python.framework import kernels
 
 from tfdebug_ext.capture.graphs import Graphs, attribute
 from tfdebug_ext.model.graph import Graph, Node, NodeRef
-from tfdebug_ext.model.probe import MissingKernel
+from tfdebug_ext.model.probe import KernelKind, MissingKernel
 
 Constraints = dict[str, frozenset[int]]
 
 
+_DEVICE_TYPES = {"xla": ("XLA_CPU_JIT",), "xla_gpu": ("XLA_GPU_JIT",), "gpu": ("GPU", "DEFAULT")}
+
+
 @cache
-def _xla_kernels() -> dict[str, list[Constraints]]:
+def _xla_kernels(kind: KernelKind = "xla") -> dict[str, list[Constraints]]:
     def registered() -> list[Any]:
         found = kernels.get_all_registered_kernels().kernel
-        return [kernel for kernel in found if kernel.device_type == "XLA_CPU_JIT"]
+        return [kernel for kernel in found if kernel.device_type in _DEVICE_TYPES[kind]]
 
     if not (found := registered()):
         _wake_xla()
@@ -32,6 +35,15 @@ def _xla_kernels() -> dict[str, list[Constraints]]:
             {c.name: frozenset(c.allowed_values.list.type) for c in kernel.constraint}
         )
     return dict(table)
+
+
+def gpu_holds_variable(dtype: Any) -> bool:
+    """True also for a TensorFlow that was built without GPU kernels, and so cannot say."""
+    options = _xla_kernels("gpu").get("VarHandleOp", [{}])
+    return any(
+        dtype.as_datatype_enum in option.get("dtype", {dtype.as_datatype_enum})
+        for option in options
+    )
 
 
 def _wake_xla() -> None:
@@ -45,8 +57,12 @@ def _wake_xla() -> None:
         context.context().get_compiler_ir(one.device, None, concrete.name, [one], [], "hlo")
 
 
-def missing_kernels(graph: Graph, graphs: Graphs) -> tuple[MissingKernel, ...]:
-    table, missing = _xla_kernels(), []
+def missing_kernels(
+    graph: Graph, graphs: Graphs, kind: KernelKind = "xla"
+) -> tuple[MissingKernel, ...]:
+    if kind == "gpu" and not tf.test.is_built_with_gpu_support():
+        return ()
+    table, missing = _xla_kernels(kind), []
     for ref, node in graph.walk():
         if node.op == "Placeholder":
             if ref.graph == graph.key and node.outputs[0].dtype == "string":

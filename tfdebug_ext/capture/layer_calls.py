@@ -2,62 +2,18 @@
 
 from __future__ import annotations
 
-import inspect
 from functools import cached_property
 from typing import Any
 
-import keras
 import tensorflow as tf
 
 from tfdebug_ext.capture import stacks
 from tfdebug_ext.capture.graphs import Graphs
+from tfdebug_ext.capture.layer_facts import describe, is_of_interest, is_rnn
 from tfdebug_ext.capture.origins import Origins
 from tfdebug_ext.capture.recording import GradientRecord, LayerRecord, Recording, Root
 from tfdebug_ext.capture.watch_gradients import variable_id
-from tfdebug_ext.capture.watch_keras import has_dropout, is_of_interest
-from tfdebug_ext.model.trace import Layer, LayerCall
-
-_SETTINGS = ("name", "units", "return_sequences", "return_state", "unroll", "use_cudnn", "rate")
-_STOCK = (keras.layers.LSTM, keras.layers.GRU, keras.layers.SimpleRNN, keras.layers.RNN)
-
-
-def describe(layer: Any) -> Layer:
-    own = vars(layer)
-    known = {**vars(own["cell"]), **own} if isinstance(layer, keras.layers.RNN) else own
-    training = inspect.signature(layer.call).parameters.get("training")
-    return Layer(
-        key=id(layer),
-        name=layer.name,
-        kind=type(layer).__qualname__.rpartition(".")[2],
-        stock_rnn=type(layer).__name__ if type(layer) in _STOCK else None,
-        settings=tuple(
-            (name, known[name])
-            for name in _SETTINGS
-            if isinstance(known.get(name), bool | int | float | str)
-        ),
-        has_dropout=has_dropout(layer),
-        fits_cudnn=_fits_cudnn(layer),
-        training_defaults_to_false=training is not None and training.default is False,
-    )
-
-
-def _fits_cudnn(layer: Any) -> bool:
-    """Would Keras take cuDNN if it saw a GPU? Its own test of the arguments decides."""
-    from keras.src.backend.tensorflow import rnn
-
-    lstm = type(layer).inner_loop is keras.layers.LSTM.inner_loop if _is_rnn(layer) else False
-    gru = type(layer).inner_loop is keras.layers.GRU.inner_loop if _is_rnn(layer) else False
-    if not (lstm or gru) or layer.use_cudnn is False or layer.recurrent_dropout:
-        return False
-    cell = layer.cell
-    arguments = (cell.activation, cell.recurrent_activation, layer.unroll, cell.use_bias)
-    if lstm:
-        return bool(rnn._do_lstm_arguments_support_cudnn(*arguments))
-    return bool(rnn._do_gru_arguments_support_cudnn(*arguments, cell.reset_after))
-
-
-def _is_rnn(layer: Any) -> bool:
-    return isinstance(layer, keras.layers.RNN)
+from tfdebug_ext.model.trace import LayerCall
 
 
 class LayerCalls:
@@ -77,7 +33,7 @@ class LayerCalls:
             if is_of_interest(call.layer) and not (
                 call.parent and is_of_interest(call.parent.layer)
             ):
-                place = id(call) if _is_rnn(call.layer) else 0
+                place = id(call) if is_rnn(call.layer) else 0
                 first.setdefault((id(call.layer), place, call.training), call)
         return [self._convert(call) for call in first.values()]
 
@@ -96,14 +52,14 @@ class LayerCalls:
                 steps=call.steps,
                 mask=(self._graphs.ref(mask), call.mask.value_index) if mask is not None else None,
                 node=self._node(call, output),
-                vectorized=_is_rnn(call.layer) and self._vectorized(call),
+                vectorized=is_rnn(call.layer) and self._vectorized(call),
                 learns=notable and not call.training and self._learns(call),
                 also_trains=notable and self._also_trains(call),
             )
         return self._plain[id(call)]
 
     def _node(self, call: LayerRecord, output: Any) -> Any:
-        if _is_rnn(call.layer):
+        if is_rnn(call.layer):
             made = call.ops.graph.get_operations()[call.ops.start : call.ops.end]
             output = next((op for op in made if "While" in op.type or "Cudnn" in op.type), output)
         return self._graphs.ref(output) if output is not None else None

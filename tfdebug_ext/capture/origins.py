@@ -10,9 +10,11 @@ import tensorflow as tf
 
 from tfdebug_ext.capture import stacks
 from tfdebug_ext.capture.graphs import Graphs
+from tfdebug_ext.capture.layer_facts import describe, is_of_interest
 from tfdebug_ext.capture.recording import LayerRecord, Recording
-from tfdebug_ext.capture.watch_keras import is_of_interest
 from tfdebug_ext.model.probe import Origin
+from tfdebug_ext.model.source import Stack
+from tfdebug_ext.model.trace import Layer
 
 _GRADIENT_DRIVERS = ("_gradient_function", "_MaybeCompile", "internal_grad_fn")
 
@@ -34,17 +36,26 @@ class Origins:
             gradient |= not by_pfor
         raw, locate = list(op.traceback or ()), self._recording.locate
         tail = stacks.library_tail(raw, locate)
-        calls = self.layer_calls(op)
+        calls, stack = self.layer_calls(op), stacks.user_stack(raw, locate)
         notable = next((call for call in reversed(calls) if is_of_interest(call.layer)), None)
         return Origin(
-            stack=stacks.user_stack(raw, locate),
+            stack=stack,
             api=tail[0].name if tail else None,
             op=op.type,
             gradient=gradient,
             vectorized=vectorized,
             layer=calls[-1].layer.name if calls else None,
             layer_call=id(notable) if notable else None,
+            stock_call=self._stock_call(calls, stack),
+            ours=any(frame.filename.startswith(stacks.PACKAGE) for frame in tail),
         )
+
+    def _stock_call(self, calls: list[LayerRecord], stack: Stack) -> tuple[int, Layer] | None:
+        for call in calls:
+            stock = type(call.layer).__module__.startswith("keras.src.layers")
+            if stock and len(stacks.user_stack(call.stack, self._recording.locate)) >= len(stack):
+                return id(call), describe(call.layer)
+        return None
 
     def layer_calls(self, op: Any) -> list[LayerRecord]:
         """The layer calls that were under way when the op was made, outermost first."""

@@ -3,35 +3,56 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from tfdebug_ext.capture import heap, kernels, lowering, names, padding, trial
+from tfdebug_ext.capture import (
+    heap,
+    kernels,
+    lowering,
+    names,
+    padding,
+    replay,
+    stacks,
+    trial,
+    variables,
+)
 from tfdebug_ext.capture.evaluate import Evaluator
 from tfdebug_ext.capture.graphs import Graphs, attribute
 from tfdebug_ext.capture.origins import Origins
+from tfdebug_ext.capture.programs import SENT_ELEMENTS
 from tfdebug_ext.capture.recording import Recording
 from tfdebug_ext.capture.tensors import Tensors
+from tfdebug_ext.capture.watch_functions import definition
 from tfdebug_ext.model.graph import Graph, NodeRef
 from tfdebug_ext.model.probe import (
+    ArgumentValues,
     Blocker,
+    KernelKind,
     Lowering,
     MissingKernel,
     Origin,
+    Replay,
     Spelling,
     Symbol,
     TensorStory,
+    Variable,
 )
-from tfdebug_ext.model.trace import Argument
+from tfdebug_ext.model.source import Frame, Stack
+from tfdebug_ext.model.trace import Argument, Target
 
 
 class LiveProbe:
-    def __init__(self, recording: Recording, namespace: Mapping[str, Any]) -> None:
+    def __init__(
+        self, recording: Recording, namespace: Mapping[str, Any], target: Target | None = None
+    ) -> None:
+        self.target = target
         self._recording = recording
         self._namespace = namespace
         self._lowered: dict[int, Lowering] = {}
-        self._missing: dict[int, tuple[MissingKernel, ...]] = {}
+        self._missing: dict[tuple[int, KernelKind], tuple[MissingKernel, ...]] = {}
+        self._compared: dict[object, Replay] = {}
         self.graphs = Graphs()
         self.origins = Origins(recording, self.graphs)
         self.tensors = Tensors(recording, self.graphs, lambda: self._reached)
@@ -59,25 +80,65 @@ class LiveProbe:
 
     def attribute(self, node: NodeRef, name: str) -> object:
         value = attribute(self.graphs.op(node), name)
+        if isinstance(value, list) and all(isinstance(item, int) for item in value):
+            return tuple(value)
         return value if isinstance(value, bool | int | float | str | bytes) else None
 
     def values(self, function: int, node: NodeRef, slot: int = 0) -> list[object]:
         root, tensor = self._recording.roots[function], self.graphs.op(node).outputs[slot]
-        found = (
-            Evaluator(root, inputs, self.graphs).value(tensor) for inputs in root.inputs or [[]]
-        )
+        calls = [call.inputs for call in root.kept] or [[]]
+        found = (Evaluator(root, inputs, self.graphs).value(tensor) for inputs in calls)
         return [value.numpy().tolist() for value in found if value is not None]
 
-    def missing_kernels(self, graph: int) -> tuple[MissingKernel, ...]:
-        if graph not in self._missing:
-            self._missing[graph] = kernels.missing_kernels(self.graph(graph), self.graphs)
-        return self._missing[graph]
+    def missing_kernels(self, graph: int, kind: KernelKind = "xla") -> tuple[MissingKernel, ...]:
+        if (graph, kind) not in self._missing:
+            self._missing[graph, kind] = kernels.missing_kernels(
+                self.graph(graph), self.graphs, kind
+            )
+        return self._missing[graph, kind]
 
     def lower(self, graph: int) -> Lowering:
         if graph not in self._lowered:
             root = self._recording.roots.get(graph)
-            self._lowered[graph] = lowering.lower(graph, root, self.graphs)
+            self._lowered[graph] = lowering.lower(graph, root, self.graphs, self.target == "aot")
         return self._lowered[graph]
+
+    def stack(self, node: NodeRef) -> Stack:
+        return stacks.user_stack(self.graphs.op(node).traceback or (), self._recording.locate)
+
+    def definition(self, graph: int) -> Frame | None:
+        for root in self._recording.roots.values():
+            if options := root.options if root.key == graph else root.nested_options.get(graph):
+                return definition(options, self._recording.locate)
+        return None
+
+    def plain_errors(self, function: int, nodes: Sequence[NodeRef]) -> Replay:
+        ops = list(map(self.graphs.op, nodes))
+        return replay.plain_errors(self._recording.roots[function], ops, self.graphs)
+
+    def compare(self, function: int, graph: int, nodes: Sequence[NodeRef] | None) -> Replay:
+        key = (graph, nodes and tuple(nodes))
+        if key not in self._compared:
+            ops = None if nodes is None else list(map(self.graphs.op, nodes))
+            self._compared[key] = replay.compare(
+                self._recording.roots[function], graph, ops, self.graphs
+            )
+        return self._compared[key]
+
+    def argument_values(self, function: int, index: int) -> ArgumentValues:
+        calls = self._recording.roots[function].kept
+        first: dict[bytes, float] = {}
+        for call in calls:
+            if (call.inputs[index].shape.num_elements() or 0) <= SENT_ELEMENTS:
+                first.setdefault(call.inputs[index].numpy().tobytes(), call.seconds)
+        return ArgumentValues(len(calls), len(first), sum(list(first.values())[1:]))
+
+    def compiles_per_value(self, function: int, index: int) -> bool:
+        return lowering.compiles_per_value(self._recording.roots[function], index, self.graphs)
+
+    def variables(self, function: int, graph: int) -> tuple[Variable, ...]:
+        root = self._recording.roots[function]
+        return tuple(variables.used_by(root, graph, self.graphs, self._reached.values()))
 
     def blocker_in(self, message: str, node: NodeRef | None) -> Blocker:
         return lowering.blocker_in(message, node)

@@ -85,6 +85,14 @@ class VectorizationRecord:
 
 
 @dataclass(eq=False)
+class KeptCall:
+    inputs: list[Any]
+    counters: dict[int, Any]
+    """The integer variables as the call found them, by the id of their handle."""
+    seconds: float = 0.0
+
+
+@dataclass(eq=False)
 class Root:
     """A trace that eager code made or called, with all that happened inside it."""
 
@@ -98,10 +106,14 @@ class Root:
     compiled: bool = False
     calls: int = 0
     ran: bool = False
-    inputs: list[list[Any]] = field(default_factory=list)
+    kept: list[KeptCall] = field(default_factory=list)
     first_calls: dict[tuple[Any, ...], float] = field(default_factory=dict)
     devices: set[str] = field(default_factory=set)
     nested: list[Any] = field(default_factory=list)
+    nested_options: dict[int, Any] = field(default_factory=dict)
+    compiled_inside: bool = False
+    passes_masks: bool = False
+    fallen_back: set[str] = field(default_factory=set)
     nested_functions: list[Any] = field(default_factory=list)
     user_compiled_inside: bool = False
     forward_ops: dict[int, tuple[Any, Any]] = field(default_factory=dict)
@@ -150,6 +162,8 @@ class Recording:
     eager_masks: dict[tuple[int, str], MaskRecord] = field(default_factory=dict)
     eagerly_updated: set[int] = field(default_factory=set)
     eagerly_training: set[int] = field(default_factory=set)
+    unused_xla: dict[str, tuple[str, Any]] = field(default_factory=dict)
+    dynamic_rnns: list[tuple[Any, tuple[int | None, ...]]] = field(default_factory=list)
 
     def add(self, root: Root) -> Root:
         """Past the limit only the newest trace is kept, so that a retracing loop stays small."""

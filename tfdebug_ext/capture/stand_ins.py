@@ -25,7 +25,7 @@ def stand_in(function: Any, op: Any) -> None:
     node.ClearField("experimental_type")
     node.input[:] = waits
     renamed = {}
-    for index, (name, tensor) in enumerate(zip(_output_names(op), op.outputs, strict=True)):
+    for index, (name, tensor) in enumerate(zip(output_names(op), op.outputs, strict=True)):
         made = function.node_def.add(name=f"{op.name}/stand_in_{index}", input=[f"^{op.name}"])
         renamed[name] = _produce(made, tensor)
     _rewire(function, renamed)
@@ -40,7 +40,7 @@ def _replace_string_argument(function: Any, op: Any) -> None:
     _rewire(function, {name: _produce(function.node_def.add(name=name), op.outputs[0])})
 
 
-def _output_names(op: Any) -> list[str]:
+def output_names(op: Any) -> list[str]:
     """How a `FunctionDef` spells each of the op's outputs."""
     names = []
     for output in op.op_def.output_arg:

@@ -10,9 +10,11 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from tensorflow.python.framework import config
 
 from tfdebug_ext.capture import errors, stacks
-from tfdebug_ext.capture.layer_calls import LayerCalls, describe
+from tfdebug_ext.capture.layer_calls import LayerCalls
+from tfdebug_ext.capture.layer_facts import describe
 from tfdebug_ext.capture.probe import LiveProbe
 from tfdebug_ext.capture.recording import (
     MAX_TRACES,
@@ -27,12 +29,14 @@ from tfdebug_ext.capture.watch_pfor import last_loop
 from tfdebug_ext.model.source import Stack
 from tfdebug_ext.model.trace import (
     Argument,
+    DynamicRnn,
     Failure,
     Fallback,
     FirstCall,
     Function,
     MaskUse,
     Trace,
+    UnusedXla,
     Vectorization,
 )
 
@@ -71,8 +75,21 @@ class Summary:
             vectorizations=tuple(
                 self._vectorization(v, r) for r in roots for v in r.vectorizations
             ),
+            unused_xla=tuple(
+                UnusedXla(name, reason, self._stack(raw))
+                for name, (reason, raw) in recording.unused_xla.items()
+            ),
+            dynamic_rnns=tuple(
+                DynamicRnn(self._stack(raw), *shape) for raw, shape in recording.dynamic_rnns
+            ),
+            soft_placement=tf.config.get_soft_device_placement(),
+            deterministic=config.is_op_determinism_enabled(),
             notes=(*trace.notes, *self._notes(trace)),
         )
+
+    def _is_host_code(self, root: Root) -> bool:
+        """A plain function around a compiled one is how to keep ops away from XLA."""
+        return root.predicted and root.user_compiled_inside and self._probe.target != "aot"
 
     def _stack(self, raw: Any) -> Stack:
         return stacks.user_stack(raw, self._recording.locate)
@@ -99,7 +116,7 @@ class Summary:
             called_from=self._stack(root.stack),
             arguments=tuple(_arguments(root)),
             compiled=root.compiled,
-            predicted=root.predicted and not root.user_compiled_inside,
+            predicted=root.predicted and not self._is_host_code(root),
             bucketed=ours,
             traced_here=root.traced_here,
             complete=root.concrete is not None,
@@ -107,6 +124,11 @@ class Summary:
             ran=root.ran,
             first_calls=tuple(FirstCall(*call) for call in root.first_calls.items()),
             devices=tuple(sorted(root.devices)),
+            fallen_back=tuple(sorted(root.fallen_back)),
+            shapes_seen=tuple(
+                {tuple(tuple(t.shape) for t in call.inputs): 0 for call in root.kept}
+            ),
+            passes_masks=root.passes_masks,
         )
 
     def _failures(self) -> Iterator[Failure]:
@@ -179,9 +201,7 @@ class Summary:
                 "Keras layers, dropout, vectorization and `--target` need the trace itself. "
                 "To check those, define the function again first."
             )
-        split = (
-            r for r in self._recording.roots.values() if r.predicted and r.user_compiled_inside
-        )
+        split = filter(self._is_host_code, self._recording.roots.values())
         for name in dict.fromkeys(root.graph.name for root in split):
             yield f"`{name}` calls a compiled function, so the rest of it is taken as host code."
         if self._recording.dropped:

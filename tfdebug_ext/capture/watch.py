@@ -19,6 +19,7 @@ from tfdebug_ext.capture.watch_functions import FunctionWatcher, retrace_everyth
 from tfdebug_ext.capture.watch_gradients import GradientWatcher
 from tfdebug_ext.capture.watch_keras import KerasWatcher
 from tfdebug_ext.capture.watch_pfor import PforWatcher
+from tfdebug_ext.capture.watch_xla import XlaWatcher
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Target, Trace
 
@@ -34,14 +35,15 @@ class Watch:
     ) -> None:
         recording, hooks = self._recording, self._hooks
         if device:
-            devices.watch_placement(recording, hooks)
+            devices.watch_placement(recording, hooks, device)
             self._scopes.enter_context(tf.device(device))
         if retrace:
             retrace_everything(hooks)
-        FunctionWatcher(recording, predict_xla=target == "xla").install(hooks)
+        FunctionWatcher(recording, target).install(hooks)
         GradientWatcher(recording).install(hooks)
         KerasWatcher(recording).install(hooks)
         PforWatcher(recording).install(hooks)
+        XlaWatcher(recording).install(hooks)
 
     def stop(self) -> None:
         self._hooks.remove()
@@ -51,7 +53,7 @@ class Watch:
         self, blank: Trace, namespace: Mapping[str, Any], error: BaseException | None
     ) -> tuple[Trace, Probe]:
         """Fill in a trace that so far knows only its cell and its options."""
-        probe = LiveProbe(self._recording, namespace)
+        probe = LiveProbe(self._recording, namespace, blank.target)
         blank = replace(blank, notes=(*blank.notes, *self._hooks.notes.values()))
         if tf.config.functions_run_eagerly():
             note = "`tf.config.run_functions_eagerly` is on, so no function is traced or compiled."

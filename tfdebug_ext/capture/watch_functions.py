@@ -13,16 +13,18 @@ from tensorflow.python.framework import ops
 from tensorflow.python.ops import control_flow_ops
 from tensorflow.python.util import tf_decorator
 
-from tfdebug_ext.capture import errors, stacks
-from tfdebug_ext.capture.hooks import Hooks, Observer, Watching
-from tfdebug_ext.capture.recording import FailureRecord, Recording, Root
+from tfdebug_ext.capture import errors, stacks, watch_xla
+from tfdebug_ext.capture.hooks import Hooks, Observer, Refusal, Watching
+from tfdebug_ext.capture.programs import held_type, input_values, read_variable
+from tfdebug_ext.capture.recording import FailureRecord, KeptCall, Recording, Root
 from tfdebug_ext.model.source import Frame
-from tfdebug_ext.model.trace import Phase
+from tfdebug_ext.model.trace import Phase, Target
 
 PACKAGE = "tensorflow.python.eager.polymorphic_function"
 KERAS_STEP = "one_step_on_data"
 KEPT_CALLS = 16
 KEPT_ELEMENTS = 32_000_000
+KEPT_COUNTER_ELEMENTS = 10_000
 
 
 def definition(options: Any, locate: stacks.Locate) -> Frame | None:
@@ -48,9 +50,9 @@ def called_directly(root: Root, locate: stacks.Locate) -> bool:
 
 
 class FunctionWatcher:
-    def __init__(self, recording: Recording, predict_xla: bool) -> None:
+    def __init__(self, recording: Recording, target: Target | None) -> None:
         self._recording = recording
-        self._predict_xla = predict_xla
+        self._target = target
         self._options: Any = None
         self._kept = 0
         self._converted: set[tuple[Any, str]] = set()
@@ -60,7 +62,7 @@ class FunctionWatcher:
             "tracing_compilation:_create_concrete_function": self._trace,
             "tracing_compilation:_maybe_define_function": self._look_up,
             "concrete_function:ConcreteFunction._call_flat": self._call,
-            "polymorphic_function:Function._call": self._dispatch,
+            "polymorphic_function:Function.__call__": self._dispatch,
         }
         for target, observer in observers.items():
             hooks.observe(f"{PACKAGE}.{target}", observer, "tf.function traces and calls")
@@ -91,13 +93,15 @@ class FunctionWatcher:
         compiled = bool((options.attributes or {}).get("_XlaMustCompile"))
         if outer := recording.current():
             outer.nested.append(graph)
+            outer.nested_options[id(graph)] = options
+            outer.compiled_inside |= compiled
             outer.user_compiled_inside |= compiled and bool(definition(options, recording.locate))
             outer.nested_functions.append((yield).result)
             return
         if ops.inside_function():
             return  # One of Keras's scratch graphs, which never run.
         root = Root(graph, stacks.here(), options, traced_here=True, compiled=compiled)
-        root.predicted = self._predict_xla and not compiled and self._could_be_compiled(root)
+        root.predicted = not compiled and self._target_compiles(root)
         recording.tracing[root.key] = recording.add(root)
         if root.predicted:
             # Loops get their bounds only in this context. The graph still runs without XLA.
@@ -112,8 +116,13 @@ class FunctionWatcher:
         vectorizing = bool(root.vectorizations and root.vectorizations[-1].error)
         self._fail(error, "vectorizing" if vectorizing else "tracing", root)
 
-    def _could_be_compiled(self, root: Root) -> bool:
-        return root.options.name == KERAS_STEP or called_directly(root, self._recording.locate)
+    def _target_compiles(self, root: Root) -> bool:
+        locate, by_keras = self._recording.locate, root.options.name.startswith(KERAS_STEP)
+        if self._target == "xla":
+            return by_keras or called_directly(root, locate)
+        if self._target == "aot":
+            return called_directly(root, locate) or definition(root.options, locate) is not None
+        return self._target == "gpu" and by_keras and watch_xla.keras_would_compile(root.options)
 
     def _convert(self, transpiler: Any, function: Any, *args: Any) -> None:
         """Make AutoGraph convert a function anew if it has only converted an older cell's twin.
@@ -133,7 +142,11 @@ class FunctionWatcher:
 
     def _dispatch(self, function: Any, /, *args: Any, **kwargs: Any) -> Watching:
         """Catches what fails between tracing and running, such as a signature that does not fit."""
-        if (error := (yield).error) and not ops.inside_function():
+        if function._run_functions_eagerly:
+            if function._jit_compile and function._name not in self._recording.unused_xla:
+                reason = "`tf.config.run_functions_eagerly` is on"
+                self._recording.unused_xla[function._name] = (reason, stacks.here())
+        elif (error := (yield).error) and not ops.inside_function():
             self._fail(error, "tracing", None)
 
     def _call(self, concrete: Any, tensor_inputs: Any, captured_inputs: Any) -> Watching:
@@ -141,20 +154,26 @@ class FunctionWatcher:
             return
         root = self._recording.roots.get(id(concrete.graph)) or self._adopt(concrete)
         root.calls += 1
-        if root.calls <= KEPT_CALLS:
-            self._keep(root, tensor_inputs)
-        shapes = (
-            tuple(t._shape_tuple() for t in tensor_inputs if _eager(t)) if root.compiled else ()
-        )
+        kept = self._keep(root, tensor_inputs) if root.calls <= KEPT_CALLS else None
+        compiles = root.compiled or root.compiled_inside
+        if compiles and not root.ran:
+            try:
+                watch_xla.refuse_a_crash(root)
+            except Refusal as refusal:
+                self._fail(refusal.args[0], "compiling", root)
+                raise
         began = time.perf_counter()
         if error := (yield).error:
-            root.inputs.insert(0, list(tensor_inputs))
-            del root.inputs[KEPT_CALLS:]
+            root.kept.insert(0, KeptCall(list(tensor_inputs), {}))
+            del root.kept[KEPT_CALLS:]
             self._fail(error, "compiling" if errors.from_xla(error) else "running", root)
-        else:
-            root.ran = True
-            if root.compiled and shapes not in root.first_calls:
-                root.first_calls[shapes] = time.perf_counter() - began
+            return
+        root.ran, seconds = True, time.perf_counter() - began
+        if kept:
+            kept.seconds = seconds
+        if compiles:
+            shapes = tuple(tensor._shape_tuple() for tensor in tensor_inputs if _eager(tensor))
+            root.first_calls.setdefault(shapes, seconds)
 
     def _adopt(self, concrete: Any) -> Root:
         """Start a record for a function that was traced before the check began."""
@@ -165,11 +184,22 @@ class FunctionWatcher:
             Root(concrete.graph, stacks.here(), options, concrete, compiled=bool(flag and flag.b))
         )
 
-    def _keep(self, root: Root, inputs: Any) -> None:
+    def _keep(self, root: Root, inputs: Any) -> KeptCall | None:
         size = sum(tensor._num_elements() for tensor in inputs if _eager(tensor))
-        if self._kept + size <= KEPT_ELEMENTS:
-            self._kept += size
-            root.inputs.append(list(inputs))
+        if self._kept + size > KEPT_ELEMENTS:
+            return None
+        self._kept += size
+        kept = KeptCall(list(inputs), {})
+        if root.compiled or root.compiled_inside:
+            for tensor, handle in zip(
+                root.graph.inputs, input_values(root.graph, inputs), strict=False
+            ):
+                if tensor.dtype == tf.resource and handle is not None:
+                    dtype, shape = held_type(tensor)
+                    if dtype.is_integer and (shape.num_elements() or 0) <= KEPT_COUNTER_ELEMENTS:
+                        kept.counters[id(handle)] = read_variable(handle, dtype)
+        root.kept.append(kept)
+        return kept
 
     def _cross_graphs(self, graph: Any, tensor: Any) -> Watching:
         if (yield).error and (root := self._recording.current()):

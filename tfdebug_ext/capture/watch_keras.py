@@ -19,21 +19,6 @@ CELL = "keras.src.layers.rnn.dropout_rnn_cell:DropoutRNNCell"
 MASKS = ("_dropout_mask", "_recurrent_dropout_mask")
 
 
-def has_dropout(layer: Any) -> bool:
-    if isinstance(layer, keras.layers.Dropout | keras.layers.AlphaDropout):
-        rates = [layer.rate]
-    else:
-        cell = layer.cell if isinstance(layer, keras.layers.RNN) else layer
-        if not hasattr(type(cell), "get_dropout_mask"):
-            return False
-        rates = [vars(cell).get("dropout"), vars(cell).get("recurrent_dropout")]
-    return any(isinstance(rate, int | float) and rate > 0 for rate in rates)
-
-
-def is_of_interest(layer: Any) -> bool:
-    return isinstance(layer, keras.layers.RNN) or has_dropout(layer)
-
-
 def _in_scratch_graph() -> bool:
     return any("scratch" in getattr(g, "name", "") for g in outward(ops.get_default_graph()))
 
@@ -62,6 +47,8 @@ class KerasWatcher:
             if training:
                 self._recording.eagerly_training.add(id(layer))
             return
+        masked = any(mask is not None for mask in tf.nest.flatten(kwargs.get("mask")))
+        root.passes_masks |= masked or bool(vars(layer).get("mask_zero"))
         parent = getattr(self._thread, "call", None)
         recurrent = isinstance(layer, keras.layers.RNN)
         shape = getattr(args[0], "shape", None) if args and recurrent else None

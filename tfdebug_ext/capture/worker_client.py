@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 TIMEOUT_SECONDS = 120.0
-Reply = tuple[Literal["lowered", "problem", "died"], str | None]
+Reply = tuple[Literal["done", "refused", "problem", "died"], Any]
 
 
 class Worker:

@@ -164,7 +164,7 @@ def add_parameter(syntax: Syntax, function: Definition, text: str) -> Edit:
     return _edit(syntax, end, end, f", {text}")
 
 
-def add_decorator(syntax: Syntax, function: Definition, text: str, above: ast.expr) -> Edit:
+def add_decorator(syntax: Syntax, function: Definition, text: str, above: Placed) -> Edit:
     start = syntax.line_start(above.lineno)
     return _edit(syntax, start, start, f"{indentation(syntax, function)}@{text}\n", order=1)
 
@@ -200,3 +200,9 @@ def move_before(
         _edit(syntax, syntax.line_start(statement.lineno), end, ""),
         insert_before(syntax, anchor, [text[start:].rstrip()]),
     ]
+
+
+def replace_lines(syntax: Syntax, first: int, last: int, indent: str, lines: Sequence[str]) -> Edit:
+    end = syntax.line_start(last) + len(syntax.source.lines[last - 1].rstrip("\r\n"))
+    text = "\n".join(indent + line if line else "" for line in lines)
+    return _edit(syntax, syntax.line_start(first), end, text)

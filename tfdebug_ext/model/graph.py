@@ -44,6 +44,8 @@ class Node(NamedTuple):
     outputs: tuple[TensorType, ...]
     stateful: bool = False
     bodies: tuple[Body, ...] = ()
+    device: str = ""
+    """What a `tf.device` around it asked for."""
 
 
 @dataclass(frozen=True, eq=False)

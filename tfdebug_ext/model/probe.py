@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from tfdebug_ext.model.graph import Graph, NodeRef
-from tfdebug_ext.model.source import Stack
-from tfdebug_ext.model.trace import Argument
+from tfdebug_ext.model.source import Frame, Stack
+from tfdebug_ext.model.trace import Argument, Layer
+
+BlockerKind = Literal[
+    "kernel", "unbounded", "growing", "constant", "boundary", "device", "abort", "other"
+]
+KernelKind = Literal["xla", "xla_gpu", "gpu"]
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,11 @@ class Origin:
     vectorized: bool
     layer: str | None
     layer_call: int | None
+    """The recurrent or dropout layer's call that made the op."""
+    stock_call: tuple[int, Layer] | None = None
+    """The call of one of Keras's own layers, if no line of the user's is nearer to the op."""
+    ours: bool = False
+    """One of our drop-ins made it."""
 
 
 @dataclass(frozen=True)
@@ -34,7 +44,7 @@ class MissingKernel:
 
 @dataclass(frozen=True)
 class Blocker:
-    kind: Literal["kernel", "unbounded", "other", "abort"]
+    kind: BlockerKind
     node: NodeRef | None
     message: str
 
@@ -97,6 +107,41 @@ class TensorStory:
     captures: tuple[TensorUse, ...]
 
 
+@dataclass(frozen=True)
+class Divergence:
+    node: NodeRef
+    words: str
+    raises: bool
+    """Plain TensorFlow raises, and `words` is its message. Otherwise the values differ."""
+
+
+@dataclass(frozen=True)
+class Replay:
+    divergences: tuple[Divergence, ...] = ()
+    problem: str | None = None
+    """Why it could not be replayed, or not all of it."""
+
+
+@dataclass(frozen=True)
+class Variable:
+    node: NodeRef
+    """An op that uses it."""
+    dtype: str
+    device: str | None
+    fits_gpu: bool
+    holder: Holder | None
+
+
+@dataclass(frozen=True)
+class ArgumentValues:
+    """Of the recorded calls."""
+
+    calls: int
+    distinct: int
+    seconds: float
+    """Spent in the calls after the first that brought a new value."""
+
+
 class Probe(Protocol):
     """Answers in plain data. None of them runs the user's Python or changes the user's state."""
 
@@ -110,11 +155,29 @@ class Probe(Protocol):
     def values(self, function: int, node: NodeRef, slot: int = 0) -> list[object]:
         """One of the node's outputs on each recorded call, as nested lists, where it is known."""
 
-    def missing_kernels(self, graph: int) -> tuple[MissingKernel, ...]:
-        """What the kernel registry says XLA lacks. XLA may still prune or fold these ops."""
+    def missing_kernels(self, graph: int, kind: KernelKind = "xla") -> tuple[MissingKernel, ...]:
+        """What the kernel registry says is lacking. These ops may still be pruned or folded."""
 
     def lower(self, graph: int) -> Lowering:
         """Have XLA lower the graph in a worker process, going on past each missing kernel."""
+
+    def stack(self, node: NodeRef) -> Stack:
+        """The lines that were running when the op was made. See also `origin`."""
+
+    def definition(self, graph: int) -> Frame | None:
+        """Where the user defined the function that was traced into this graph."""
+
+    def plain_errors(self, function: int, nodes: Sequence[NodeRef]) -> Replay:
+        """Replay just what these ops need, and tell which of them plain TensorFlow stops at."""
+
+    def compare(self, function: int, graph: int, nodes: Sequence[NodeRef] | None) -> Replay:
+        """Which of these ops, or of all the graph's, give other values under XLA?"""
+
+    def argument_values(self, function: int, index: int) -> ArgumentValues: ...
+
+    def compiles_per_value(self, function: int, index: int) -> bool: ...
+
+    def variables(self, function: int, graph: int) -> tuple[Variable, ...]: ...
 
     def blocker_in(self, message: str, node: NodeRef | None) -> Blocker:
         """Read one of XLA's error messages."""

@@ -59,7 +59,7 @@ class Function:
     arguments: tuple[Argument, ...]
     compiled: bool
     predicted: bool
-    """Traced as XLA would have it, for `--target xla`, and run without XLA."""
+    """Traced as XLA would have it, for the target, and run without XLA."""
     bucketed: bool
     traced_here: bool
     complete: bool
@@ -67,6 +67,12 @@ class Function:
     ran: bool
     first_calls: tuple[FirstCall, ...]
     devices: tuple[str, ...]
+    fallen_back: tuple[str, ...]
+    """The ops that ran on another device than `--device`."""
+    shapes_seen: tuple[tuple[Shape, ...], ...]
+    """The arguments' shapes in the recorded calls."""
+    passes_masks: bool
+    """Keras masks travel on its tensors, and would not survive a function boundary."""
 
 
 @dataclass(frozen=True)
@@ -169,6 +175,22 @@ class Vectorization:
 
 
 @dataclass(frozen=True)
+class UnusedXla:
+    name: str
+    reason: str
+    stack: Stack
+
+
+@dataclass(frozen=True)
+class DynamicRnn:
+    """A call of TensorFlow 1's `dynamic_rnn`."""
+
+    stack: Stack
+    steps: int | None
+    batch: int | None
+
+
+@dataclass(frozen=True, eq=False)
 class Trace:
     cell: Source
     sources: tuple[Source, ...]
@@ -182,6 +204,10 @@ class Trace:
     mask_uses: tuple[MaskUse, ...] = ()
     foreign_uses: tuple[ForeignUse, ...] = ()
     vectorizations: tuple[Vectorization, ...] = ()
+    unused_xla: tuple[UnusedXla, ...] = ()
+    dynamic_rnns: tuple[DynamicRnn, ...] = ()
+    soft_placement: bool = True
+    deterministic: bool = False
     notes: tuple[str, ...] = ()
 
     @cached_property

@@ -36,10 +36,15 @@ def _device(text: str) -> str:
 PARSER = _Parser(prog="%%tfcheck", add_help=False, allow_abbrev=False)
 PARSER.add_argument(
     "--target",
-    choices=("xla", "gpu"),
-    help="also ask whether it would work under jit_compile=True, or on a GPU; needs no GPU",
+    choices=("xla", "gpu", "aot"),
+    help="also ask whether it would work under jit_compile=True, on a GPU, or under tfcompile",
 )
 PARSER.add_argument("--device", type=_device, help="run the cell on this device, such as GPU:0")
+PARSER.add_argument(
+    "--compare",
+    action="store_true",
+    help="replay each compiled function without XLA, and name the first op that differs",
+)
 _fixing = PARSER.add_mutually_exclusive_group()
 for _flag, _which, _help in (
     ("--fix", "safe", "apply the safe fixes and run again, for at most three rounds"),

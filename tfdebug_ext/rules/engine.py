@@ -15,12 +15,28 @@ from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.source import Source
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.rules import overview
-from tfdebug_ext.rules.device import cudnn_rnn
+from tfdebug_ext.rules.device import cudnn_rnn, gpu_refuses, no_gpu_kernel, variable_off_device
 from tfdebug_ext.rules.leak import cached_dropout_mask, leaked_tensor
-from tfdebug_ext.rules.loop import growing_tensorarray, recompiles_per_length, unbounded_loop
+from tfdebug_ext.rules.loop import (
+    growing_loop_variable,
+    growing_tensorarray,
+    recompiles_per_length,
+    tape_outside_compiled,
+    unbounded_loop,
+)
 from tfdebug_ext.rules.pfor import fallback_loop, pfor_switched_off, variant_stack
 from tfdebug_ext.rules.trace import dropout_off, graph_error
-from tfdebug_ext.rules.xla import compile_error, unsupported_op
+from tfdebug_ext.rules.xla import (
+    compile_error,
+    ignored_check,
+    ignored_error,
+    reads_padding,
+    recompiles_per_value,
+    results_differ,
+    unknown_dimension,
+    unsupported_op,
+    xla_not_used,
+)
 
 RULES: tuple[ModuleType, ...] = (
     cached_dropout_mask,
@@ -29,8 +45,20 @@ RULES: tuple[ModuleType, ...] = (
     variant_stack,
     growing_tensorarray,
     unbounded_loop,
+    growing_loop_variable,
+    tape_outside_compiled,
+    unknown_dimension,
     unsupported_op,
     compile_error,
+    variable_off_device,
+    no_gpu_kernel,
+    gpu_refuses,
+    reads_padding,
+    ignored_error,
+    ignored_check,
+    results_differ,
+    xla_not_used,
+    recompiles_per_value,
     recompiles_per_length,
     dropout_off,
     fallback_loop,
@@ -54,6 +82,7 @@ def diagnose(trace: Trace, probe: Probe) -> Report:
             notes.append(f"The rule `{name_of(rule)}` did not finish: {own_fault(error)}.")
     findings = [replace(f, fixes=tuple(_sound(f.fixes, trace))) for f in findings]
     findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
+    findings = list(_each_fix_once(findings))
     explained = {key for finding in findings for key in finding.explains}
     named = {f.location.cell for f in findings} | {
         cell for finding in findings for fix in finding.fixes for cell in fix.cells
@@ -92,6 +121,15 @@ def _merge(findings: list[Finding], fresh: list[Finding]) -> None:
                 break
         else:
             findings.append(finding)
+
+
+def _each_fix_once(findings: list[Finding]) -> Iterator[Finding]:
+    offered: set[Fix] = set()
+    for finding in findings:
+        fresh = tuple(fix for fix in finding.fixes if fix not in offered)
+        covered = " A fix above covers this too." * (fresh != finding.fixes)
+        offered.update(fresh)
+        yield replace(finding, fixes=fresh, explanation=finding.explanation + covered)
 
 
 def _sound(fixes: tuple[Fix, ...], trace: Trace) -> Iterator[Fix]:

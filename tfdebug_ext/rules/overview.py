@@ -10,6 +10,7 @@ from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Function, Trace
 from tfdebug_ext.rules.common import count
 from tfdebug_ext.rules.xla.compilations import compilations, compiled_graphs
+from tfdebug_ext.rules.xla.results_differ import replays
 
 MAX_DRAWINGS = 3
 MAX_NAMED = 4
@@ -52,17 +53,29 @@ def notes(trace: Trace, probe: Probe) -> Iterator[str]:
         elif used == [trace.device]:
             yield f"The work ran on {trace.device}."
         else:
-            yield f"{trace.device} was asked for; the work ran on {' and '.join(used)}."
+            ops = sorted({op for function in trace.functions for op in function.fallen_back})
+            moved = f" Ops that ran elsewhere: {', '.join(ops)}." if ops else ""
+            yield f"{trace.device} was asked for; the work ran on {' and '.join(used)}.{moved}"
     for compilation in compilations(trace, probe):
         if compilation.problem:
             yield f"XLA could not be asked about `{compilation.name}`: {compilation.problem}."
     if any(v.stacks and v.error is None for v in trace.vectorizations) and not trace.failures:
         yield "pfor stacks variant tensors here. That works, and needs no fix."
+    if trace.compare:
+        yield from _comparisons(trace, probe)
     if trace.target == "gpu":
-        yield (
-            "`--target gpu` predicts which recurrent layers Keras would hand to cuDNN, and what "
-            "cuDNN then refuses. It does not check other GPU kernels."
-        )
+        yield "`--target gpu` predicts from TensorFlow's kernels and Keras's conditions."
+
+
+def _comparisons(trace: Trace, probe: Probe) -> Iterator[str]:
+    done = list(replays(trace, probe))
+    if not done:
+        yield "`--compare` had nothing to replay: no compiled function ran."
+    for compilation, replay in done:
+        if replay.problem:
+            yield f"`{compilation.name}` could not be compared in full: {replay.problem}."
+        elif not replay.divergences:
+            yield f"`{compilation.name}` gives the same values without XLA, op by op."
 
 
 def drawings(trace: Trace, probe: Probe, findings: Sequence[Finding]) -> tuple[Drawing, ...]:

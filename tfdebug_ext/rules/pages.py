@@ -6,6 +6,7 @@ import re
 from types import ModuleType
 
 from tfdebug_ext.rules.engine import RULES, name_of
+from tfdebug_ext.rules.xla.rewrites import table
 
 _HEADING = """# Rules
 
@@ -26,7 +27,10 @@ def manual() -> str:
         for r in rules
     )
     pages = (f"## {name_of(r)}\n\n" + (r.__doc__ or "").replace("\n## ", "\n### ") for r in rules)
-    return "\n".join([_HEADING, "| Rule | Finds |\n| --- | --- |\n" + "".join(rows), *pages])
+    rewrites = f"## Rewrites for unsupported ops\n\n{table()}"
+    return "\n".join(
+        [_HEADING, "| Rule | Finds |\n| --- | --- |\n" + "".join(rows), *pages, rewrites]
+    )
 
 
 if __name__ == "__main__":

@@ -1,66 +1,23 @@
-"""Finds the line that built a recurrent layer, and rewrites it. Shared by pfor and GPU rules."""
+"""The rewrites of a recurrent layer, which the pfor, GPU and tfcompile rules share."""
 
 from __future__ import annotations
 
-import ast
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tfdebug_ext.edits import names, rewrite
-from tfdebug_ext.edits.syntax import Syntax, argument, constant, find, last_name, syntax_of
 from tfdebug_ext.model.fix import Edit, Fix, LayerChange
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Location
 from tfdebug_ext.model.trace import Layer, LayerCall, Trace
 from tfdebug_ext.rules.common import innermost, layer_call, listing, point
+from tfdebug_ext.rules.layers import Construction, constructions
 
 MAX_UNROLLED_STEPS = 32
 
 
-@dataclass(frozen=True)
-class Construction:
-    syntax: Syntax
-    call: ast.Call
-
-
-def constructions(call: LayerCall, trace: Trace, probe: Probe) -> list[Construction]:
-    """The calls that may have built the layer: several if their arguments cannot tell them apart.
-
-    Layers are often built before the extension is loaded, so this goes by the source.
-    """
-    path = {word for s in probe.spellings(call.key) for word in re.findall(r"\w+", s.text)}
-    by_cell = []
-    for syntax in map(syntax_of, reversed(trace.sources)):
-        found = [
-            Construction(syntax, node)
-            for node in find(syntax.tree, ast.Call)
-            if names.is_call_of(syntax, node, probe, "keras", call.layer.kind)
-            and _agrees(node, call.layer)
-        ]
-        named = [c for c in found if _bound_in(syntax.statement_of(c.call)) & path]
-        if found:
-            by_cell.append((bool(_bound_in(syntax.tree) & path), named or found))
-    return max(by_cell, key=lambda ranked: ranked[0], default=(False, []))[1]
-
-
-def _bound_in(root: ast.AST) -> set[str | None]:
-    nodes = (n for n in ast.walk(root) if isinstance(getattr(n, "ctx", None), ast.Store))
-    return set(map(last_name, nodes))
-
-
-def _agrees(call: ast.Call, layer: Layer) -> bool:
-    given = {keyword.arg: constant(keyword.value) for keyword in call.keywords}
-    given["units"] = constant(argument(call, 0, "units"))
-    # `Bidirectional` renames its copies of a layer.
-    if isinstance(name := given.pop("name", None), str) and not layer.name.endswith(name):
-        return False
-    return all(given.get(name) in (None, value) for name, value in layer.settings)
-
-
 def locate(call: LayerCall, trace: Trace, probe: Probe) -> Location:
     """Where the layer was built, or failing that, the user's nearest line to its call."""
-    if built := constructions(call, trace, probe):
+    if built := constructions(call.key, call.layer, trace, probe):
         return built[0].syntax.location(built[0].call)
     frame = innermost(call.stack, trace, trace.by_key.get(call.function))
     return point(frame, layer_call(frame, probe, call.chain[0].key))
@@ -69,7 +26,7 @@ def locate(call: LayerCall, trace: Trace, probe: Probe) -> Location:
 def _all_built(
     calls: Sequence[LayerCall], trace: Trace, probe: Probe
 ) -> list[tuple[Construction, Layer]]:
-    found = [(constructions(call, trace, probe), call.layer) for call in calls]
+    found = [(constructions(call.key, call.layer, trace, probe), call.layer) for call in calls]
     if not found or not all(built and layer.stock_rnn for built, layer in found):
         raise rewrite.CannotEdit("the layer is built by a subclass, a library or a loaded file")
     return [(construction, layer) for built, layer in found for construction in built]

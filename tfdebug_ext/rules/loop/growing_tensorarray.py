@@ -74,13 +74,15 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                 outcome = f"it keeps its {array.size} places, and later writes land on the last"
             kinds = {blocker.kind for blocker in compilation.blockers}
             # A list that is too short can also surface as an error about shapes, or a resize.
-            ours = "other" in kinds or "TensorListResize" in str(compilation.failure)
+            ours = bool(kinds & {"other", "growing", "abort"}) or "TensorListResize" in str(
+                compilation.failure
+            )
             yield Finding(
                 rule="growing-tensorarray",
                 family="loop",
                 severity=compilation.severity if array.certain else "warning",
                 message="XLA cannot grow this `TensorArray`",
-                explanation=f"{compilation.why(trace)}, and XLA ignores `dynamic_size=True`: "
+                explanation=f"{compilation.why}, and XLA ignores `dynamic_size=True`: "
                 f"{outcome}, with no error to say why."
                 + (" Here XLA crashes on it, which would end the kernel." * ("abort" in kinds)),
                 location=location,

@@ -49,13 +49,14 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from tfdebug_ext.edits import names, rewrite
-from tfdebug_ext.edits.syntax import DEFINITIONS, syntax_of
+from tfdebug_ext.edits.syntax import DEFINITIONS
 from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Argument, FirstCall, Function, Trace
 from tfdebug_ext.rules.common import innermost, listing, offer
-from tfdebug_ext.rules.xla.compilations import flag_location, wrapping_call
+from tfdebug_ext.rules.xla.compilations import compiled_graphs
+from tfdebug_ext.rules.xla.switches import flag_location, wrapping_call
 
 MIN_LENGTHS = 5
 MIN_ROUND_LENGTHS = 12
@@ -66,7 +67,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         last = family[-1]
         same = [function for function in family if function.arguments == last.arguments]
         calls = list({call.shapes: call for f in same for call in f.first_calls}.values())
-        if last.bucketed or len(calls) < MIN_LENGTHS:
+        if last.bucketed or len(calls) < MIN_LENGTHS or not _reaches_xla(same, probe):
             continue
         varying = _varying(last, calls)
         lengths = max(varying.values(), key=len, default=[])
@@ -82,7 +83,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             f"took {sum(call.seconds for call in calls[1:]):.1f} s, nearly all of it compiling."
         )
         fixes: tuple[Fix, ...] = ()
-        if last.definition and _can_pad(axes):
+        if last.compiled and last.definition and _can_pad(axes):
             if refusal := _refusal(same, dict(axes), probe):
                 explanation += f" `bucketed` would refuse this function: {refusal}."
             else:
@@ -95,10 +96,19 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             severity="warning",
             message=f"XLA compiles `{last.name}` again for each new length",
             explanation=explanation,
-            location=flag_location(last, trace) or innermost((), trace, last).location(),
+            location=flag_location(last.definition, trace) or innermost((), trace, last).location(),
             fixes=fixes,
             function=last.key,
         )
+
+
+def _reaches_xla(traces: Sequence[Function], probe: Probe) -> bool:
+    """A plain function may hand its compiled part the same shapes whatever it is given."""
+    first, last = (
+        [part.by_name[name].outputs[0].shape for part in parts for name in part.inputs]
+        for parts in (compiled_graphs(f, probe.graph(f.key)) for f in (traces[0], traces[-1]))
+    )
+    return first != last or any(shape is None or None in shape for shape in last)
 
 
 def _varying(
@@ -130,9 +140,9 @@ def _can_pad(axes: Sequence[tuple[Argument, int]]) -> bool:
 def _bucket(
     function: Function, axes: Sequence[tuple[Argument, int]], trace: Trace, probe: Probe
 ) -> Fix | None:
-    if (found := wrapping_call(function, trace)) is None:
+    if (found := wrapping_call(function.definition, trace)) is None:
         return None
-    syntax, call = syntax_of(found[0]), found[1]
+    syntax, call = found
     if [argument for argument, _ in axes] == list(function.arguments[:1]):
         setting = f"axis={axes[0][1]}"
     else:

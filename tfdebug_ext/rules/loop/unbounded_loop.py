@@ -90,12 +90,12 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                 family="loop",
                 severity=compilation.severity if confirmed else "warning",
                 message="XLA needs a bound on this loop to take its gradient",
-                explanation=f"{compilation.why(trace)}. The gradient needs the values of every "
+                explanation=f"{compilation.why}. The gradient needs the values of every "
                 "step, and XLA must know beforehand how many steps to make room for."
                 + ("" if fixes else " Give the loop a `maximum_iterations` that it never needs."),
                 location=location,
                 fixes=fixes,
-                predicted=compilation.function.predicted,
+                predicted=compilation.predicted,
                 function=compilation.function.key,
                 marks=(Mark("fault", node, f"no bound: {location.brief}"),),
                 explains=compilation.met(blocker) if confirmed else (),

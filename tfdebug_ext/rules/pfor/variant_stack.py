@@ -77,7 +77,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
     for compilation in compilations(trace, probe):
         for blocker in compilation.blockers:
             if blocker.node and is_stacked_list(blocker.node, compilation.graph, probe):
-                reason = f"{compilation.why(trace)}, and XLA cannot compile such a stack."
+                reason = f"{compilation.why}, and XLA cannot compile such a stack."
                 failure = compilation.failure if compilation.met(blocker) else None
                 yield _finding(compilation.function, blocker.node, reason, failure, trace, probe)
                 break

@@ -2,26 +2,27 @@
 
 from __future__ import annotations
 
-import ast
+import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from tfdebug_ext.edits.syntax import constant, dotted, find, syntax_of
 from tfdebug_ext.model.finding import Severity
 from tfdebug_ext.model.graph import Graph, NodeRef
-from tfdebug_ext.model.probe import Blocker, Probe
-from tfdebug_ext.model.source import Location, Source
+from tfdebug_ext.model.probe import Blocker, BlockerKind, Probe
 from tfdebug_ext.model.trace import Failure, Function, Trace
 from tfdebug_ext.rules.common import severity_of
+from tfdebug_ext.rules.xla import switches
 
-_FLAGS = ("jit_compile", "experimental_compile")
+_EXAMINED: weakref.WeakKeyDictionary[Trace, list[Compilation]] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
 class Compilation:
     function: Function
     graph: Graph
-    failure: Failure | None
+    why: str
+    """The opening of an explanation: why XLA gets this graph."""
+    failure: Failure | None = None
     """XLA's own refusal, where the cell met it."""
     blockers: tuple[Blocker, ...] = ()
     unconfirmed: tuple[Blocker, ...] = ()
@@ -36,46 +37,21 @@ class Compilation:
     def severity(self) -> Severity:
         return severity_of(self.failure)
 
+    @property
+    def predicted(self) -> bool:
+        """The function ran here, so its blockers are about the target."""
+        return self.function.predicted or (self.function.ran and self.failure is None)
+
+    @property
+    def compiles(self) -> bool:
+        return self.function.complete and not (self.blockers or self.unconfirmed or self.problem)
+
+    def blocker(self, *kinds: BlockerKind) -> Blocker | None:
+        return next((blocker for blocker in self.blockers if blocker.kind in kinds), None)
+
     def met(self, blocker: Blocker) -> tuple[int, ...]:
         """The key of the cell's failure, if this is the blocker that it named."""
         return (self.failure.key,) if self.failure and blocker is self.blockers[0] else ()
-
-    def why(self, trace: Trace) -> str:
-        """The opening of an explanation."""
-        if self.function.predicted:
-            return f"`{self.name}` runs as it is, but would be compiled under `jit_compile=True`"
-        flag = flag_location(self.function, trace) if self.name == self.function.name else None
-        return f"`{self.name}` is compiled" + (f" (asked for at {flag.brief})" if flag else "")
-
-
-def flag_location(function: Function, trace: Trace) -> Location | None:
-    """Where the user wrote `jit_compile=True` for this function."""
-    found = wrapping_call(function, trace)
-    return syntax_of(found[0]).location(found[1]) if found else None
-
-
-def wrapping_call(function: Function, trace: Trace) -> tuple[Source, ast.Call] | None:
-    """The `tf.function(...)` call that switches XLA on: a decorator, or a call that names it."""
-    if (definition := function.definition) is None:
-        return None
-
-    def compiles(node: ast.AST) -> bool:
-        given = node.keywords if isinstance(node, ast.Call) else []
-        return any(k.arg in _FLAGS and constant(k.value) is not False for k in given)
-
-    statement = syntax_of(definition.source).statement_at(definition.line)
-    for decorator in getattr(statement, "decorator_list", ()):
-        if compiles(decorator):
-            return definition.source, decorator
-    for source in reversed(trace.sources):
-        for call in filter(compiles, find(syntax_of(source).tree, ast.Call)):
-            wrapped = call.args[0] if call.args else None
-            if isinstance(wrapped, ast.Lambda):
-                if (source, wrapped.lineno) == (definition.source, definition.line):
-                    return source, call
-            elif wrapped and (dotted(wrapped) or "").rpartition(".")[2] == definition.function:
-                return source, call
-    return None
 
 
 def compiled_graphs(function: Function, graph: Graph) -> list[Graph]:
@@ -92,22 +68,46 @@ def compiled_graphs(function: Function, graph: Graph) -> list[Graph]:
     return list(found.values())
 
 
-def compilations(trace: Trace, probe: Probe) -> Iterator[Compilation]:
-    for function in trace.samples:
-        failure = trace.failure_of(function.key)
-        refusal = failure if failure and failure.phase == "compiling" else None
-        for index, graph in enumerate(compiled_graphs(function, probe.graph(function.key))):
-            if function.ran and not function.predicted and refusal is None:
-                yield Compilation(function, graph, None)
-                continue
+def compilations(trace: Trace, probe: Probe) -> list[Compilation]:
+    if trace not in _EXAMINED:
+        _EXAMINED[trace] = [c for f in trace.samples for c in _of_function(f, trace, probe)]
+    return _EXAMINED[trace]
+
+
+def _of_function(function: Function, trace: Trace, probe: Probe) -> Iterator[Compilation]:
+    failure = trace.failure_of(function.key)
+    refusal = failure if failure and failure.phase == "compiling" else None
+    if function.predicted and trace.target == "gpu":
+        found = switches.keras_compile(next(reversed(function.called_from), None), trace)
+        if switches.is_switched_off(found):
+            return
+    for index, graph in enumerate(compiled_graphs(function, probe.graph(function.key))):
+        compilation = Compilation(function, graph, _why(function, graph, trace, probe))
+        asks = function.predicted or trace.target == "aot"
+        if asks or refusal or not function.ran:
             node = refusal.node if refusal else None
             here = node.graph in graph.parts if node else index == 0
-            yield _examine(function, graph, refusal if here else None, probe)
+            compilation = _examine(
+                replace(compilation, failure=refusal if here else None), asks, probe
+            )
+        yield _for_a_gpu(compilation, probe) if trace.target == "gpu" else compilation
 
 
-def _examine(
-    function: Function, graph: Graph, failure: Failure | None, probe: Probe
-) -> Compilation:
+def _why(function: Function, graph: Graph, trace: Trace, probe: Probe) -> str:
+    name = f"`{function.name if graph.key == function.key else graph.name}`"
+    if trace.target == "aot":
+        return f"tfcompile would hand {name} to XLA, knowing only the shapes of its arguments"
+    if function.predicted and trace.target == "gpu":
+        return f"When Keras sees a GPU, it compiles {name} with XLA by itself"
+    if function.predicted:
+        return f"{name} runs as it is, but would be compiled under `jit_compile=True`"
+    flag = switches.flag_location(probe.definition(graph.key), trace)
+    return f"{name} is compiled" + (f" (asked for at {flag.brief})" if flag else "")
+
+
+def _examine(compilation: Compilation, asks: bool, probe: Probe) -> Compilation:
+    """`asks` is true where only the worker can say whether the graph compiles."""
+    function, graph, failure = compilation.function, compilation.graph, compilation.failure
     met = [probe.blocker_in(failure.message, failure.node)] if failure else []
     suspects = [Blocker("kernel", missing.node, "") for missing in probe.missing_kernels(graph.key)]
     suspects += [Blocker("unbounded", ref, "") for ref in _unbounded_lists(function, graph, probe)]
@@ -116,19 +116,29 @@ def _examine(
         return blocker.kind, blocker.node and probe.origin(blocker.node).stack[-1:]
 
     settled = set(map(place, met))
-    if not function.predicted and all(place(suspect) in settled for suspect in suspects):
-        return Compilation(function, graph, failure, (*met, *suspects))
+    if not asks and all(place(suspect) in settled for suspect in suspects):
+        return replace(compilation, blockers=(*met, *suspects))
     if not function.complete and graph.key == function.key:
-        return Compilation(function, graph, None, (), _unfolded(graph, suspects, pruned=False))
+        return replace(compilation, unconfirmed=unfolded(graph, suspects, pruned=False))
     lowering = probe.lower(graph.key)
     found = (*met, *lowering.blockers)
     settled.update(map(place, found))
-    rest = _unfolded(graph, [s for s in suspects if place(s) not in settled], pruned=True)
+    rest = unfolded(graph, [s for s in suspects if place(s) not in settled], pruned=True)
     if not lowering.complete:
-        return Compilation(function, graph, failure, found, rest, lowering.problem)
+        return replace(compilation, blockers=found, unconfirmed=rest, problem=lowering.problem)
     # The stand-in for a string is a constant, so lowering folds away the ops that read it.
     readers = (s for s in rest if found and s.node and _reads_a_string(s.node, graph))
-    return Compilation(function, graph, failure, (*found, *readers))
+    return replace(compilation, blockers=(*found, *readers))
+
+
+def _for_a_gpu(compilation: Compilation, probe: Probe) -> Compilation:
+    """XLA has a few kernels for the CPU that it lacks for the GPU."""
+    key = compilation.graph.key
+    here = {missing.node for missing in probe.missing_kernels(key)}
+    there = (missing.node for missing in probe.missing_kernels(key, "xla_gpu"))
+    extra = [Blocker("kernel", node, "") for node in there if node not in here]
+    live = unfolded(compilation.graph, extra, pruned=True) if extra else ()
+    return replace(compilation, blockers=(*compilation.blockers, *live))
 
 
 def _reads_a_string(ref: NodeRef, graph: Graph) -> bool:
@@ -145,7 +155,7 @@ def _unbounded_lists(function: Function, graph: Graph, probe: Probe) -> Iterator
                 yield ref
 
 
-def _unfolded(graph: Graph, suspects: list[Blocker], pruned: bool) -> tuple[Blocker, ...]:
+def unfolded(graph: Graph, suspects: list[Blocker], pruned: bool) -> tuple[Blocker, ...]:
     """Leave out what XLA would fold to a constant, and, if `pruned`, what nothing needs."""
     kept: set[NodeRef] = set()
     for part in graph.parts.values():

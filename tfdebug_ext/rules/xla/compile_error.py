@@ -1,8 +1,9 @@
 """XLA refuses a function, or crashes on it, for a reason that no other rule knows.
 
-Most often a shape is not known when XLA compiles. The finding gives XLA's own words, on the line
-that made the op that it names. Under `--target xla` the compiler runs in a worker process, so a
-graph that would have taken the kernel down is reported instead.
+Most often a size is not known when XLA compiles; the finding then says where it comes from. Any
+other refusal is given in XLA's own words, on the line that made the op that it names. Graphs that
+the cell did not compile are tried in a worker process, and so is the one shape of graph that is
+known to crash XLA, so a crash is a finding and the kernel lives.
 
 ## Broken
 
@@ -10,56 +11,109 @@ graph that would have taken the kernel down is reported instead.
 import tensorflow as tf
 
 @tf.function(jit_compile=True)
-def noise():
-    width = tf.random.uniform((), 1, 6, dtype=tf.int32)
-    return tf.concat([tf.zeros([width]), tf.ones([8 - width])], axis=0)
+def drop_start(frames):
+    width = tf.random.uniform((), 1, 3, dtype=tf.int32)
+    keep = tf.concat([tf.zeros([width]), tf.ones([4 - width])], axis=0)  # a random mask
+    return frames * keep
 
-result = noise()
+result = drop_start(tf.zeros(4))
+```
+
+## Fixed
+
+```python
+import tensorflow as tf
+
+@tf.function
+def drop_start(frames):
+    @tf.function(jit_compile=True)
+    def compiled():
+        width = tf.random.uniform((), 1, 3, dtype=tf.int32)
+        return width
+
+    width = compiled()
+    keep = tf.concat([tf.zeros([width]), tf.ones([4 - width])], axis=0)  # a random mask
+
+    @tf.function(jit_compile=True)
+    def compiled_2():
+        return frames * keep
+
+    return compiled_2()
+
+result = drop_start(tf.zeros(4))
 ```
 
 ## Fix safety
 
-There is no fix.
+The split of `unsupported-op`, which is `safe` here.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
+from functools import partial
 
-from tfdebug_ext.model.finding import Finding
-from tfdebug_ext.model.graph import Mark
+from tfdebug_ext.model.finding import Finding, Step
+from tfdebug_ext.model.graph import Graph, Mark, NodeRef
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.common import innermost, written
+from tfdebug_ext.rules.common import innermost, offer
 from tfdebug_ext.rules.loop.lists import growing_arrays
 from tfdebug_ext.rules.xla.compilations import compilations
+from tfdebug_ext.rules.xla.places import place_of
+from tfdebug_ext.rules.xla.split import outside_xla
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
     for compilation in compilations(trace, probe):
-        function = compilation.function
-        blocker = next((b for b in compilation.blockers if b.kind in ("other", "abort")), None)
+        function, blocker = compilation.function, compilation.blocker("other", "constant", "abort")
         if blocker is None or any(growing_arrays(function, compilation.graph, probe)):
             continue
-        what, location = None, innermost((), trace, function).location()
-        if blocker.node:
-            origin = probe.origin(blocker.node)
-            what, location = written(origin, innermost(origin.stack, trace, function), probe)
-        op = compilation.graph.node(blocker.node).op if blocker.node else ""
-        about_loop = "While" in op or "TensorList" in op + blocker.message
-        crashes = blocker.kind == "abort"
-        verb = "crashes on" if crashes else "cannot compile"
+        subject, location = f"`{compilation.name}`", innermost((), trace, function).location()
+        words, story, op = f"XLA says: {blocker.message}", [], ""
+        if node := blocker.node:
+            subject, location, _, _ = place_of(node, function, trace, probe)
+            op = compilation.graph.node(node).op
+        if blocker.kind == "constant" and node:
+            words = (
+                f"XLA must know the sizes and axes that `{op}` is given when it compiles, and here "
+                "one is known only when the function runs. Use a fixed maximum size, and a mask."
+            )
+            if source := _run_time_source(node, blocker.message, compilation.graph):
+                found = place_of(source, function, trace, probe)
+                story = [Step(f"the value comes from {found.subject}", found.location)] * bool(
+                    found.origin.stack
+                )
+        elif blocker.kind == "abort":
+            words = f"XLA crashes on it, which would end the kernel: {blocker.message}"
+        splits = node is not None and trace.target != "aot"
         yield Finding(
             rule="compile-error",
-            family="loop" if about_loop else "xla",
+            family="loop" if "While" in op or "TensorList" in op + blocker.message else "xla",
             severity=compilation.severity,
-            message=f"XLA {verb} `{what or compilation.name}`",
-            explanation=f"{compilation.why(trace)}. "
-            + ("That would end the kernel. XLA's last words: " if crashes else "XLA says: ")
-            + blocker.message,
+            message=f"XLA cannot compile {subject}",
+            explanation=f"{compilation.why}. {words}",
             location=location,
-            predicted=function.predicted,
+            story=tuple(story),
+            fixes=offer(partial(outside_xla, [node], compilation, trace, probe))
+            if node and splits
+            else (),
+            predicted=compilation.predicted,
             function=function.key,
-            marks=(Mark("unsupported", blocker.node, location.brief),) if blocker.node else (),
+            marks=(Mark("unsupported", node, location.brief),) if node else (),
             explains=compilation.met(blocker),
         )
+
+
+def _run_time_source(node: NodeRef, message: str, graph: Graph) -> NodeRef | None:
+    """The nearest random draw or variable behind the input that XLA's message names."""
+    slot = re.search(r"Input (\d+) to node", message)
+    nodes, inputs = graph.parts[node.graph].by_name, graph.node(node).inputs
+    pending = list(inputs[int(slot[1]) :][:1] if slot else inputs)
+    for port in pending:
+        if (source := nodes[port.node]).stateful:
+            return NodeRef(node.graph, source.name)
+        if source.op != "Shape":
+            pending += [earlier for earlier in source.inputs if earlier not in pending]
+    return None

@@ -1,0 +1,66 @@
+"""What kind of Keras layer this is."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+import keras
+from keras.src.backend.tensorflow import rnn
+
+from tfdebug_ext.model.trace import Layer
+
+_SETTINGS = ("name", "units", "return_sequences", "return_state", "unroll", "use_cudnn", "rate")
+_STOCK = (keras.layers.LSTM, keras.layers.GRU, keras.layers.SimpleRNN, keras.layers.RNN)
+
+
+def describe(layer: Any) -> Layer:
+    own = vars(layer)
+    known = {**vars(own["cell"]), **own} if isinstance(layer, keras.layers.RNN) else own
+    training = inspect.signature(layer.call).parameters.get("training")
+    return Layer(
+        key=id(layer),
+        name=layer.name,
+        kind=type(layer).__qualname__.rpartition(".")[2],
+        stock_rnn=type(layer).__name__ if type(layer) in _STOCK else None,
+        settings=tuple(
+            (name, known[name])
+            for name in _SETTINGS
+            if isinstance(known.get(name), bool | int | float | str)
+        ),
+        has_dropout=has_dropout(layer),
+        fits_cudnn=fits_cudnn(layer),
+        training_defaults_to_false=training is not None and training.default is False,
+    )
+
+
+def fits_cudnn(layer: Any) -> bool:
+    """Would Keras take cuDNN if it saw a GPU? Its own test of the arguments decides."""
+    lstm = type(layer).inner_loop is keras.layers.LSTM.inner_loop if is_rnn(layer) else False
+    gru = type(layer).inner_loop is keras.layers.GRU.inner_loop if is_rnn(layer) else False
+    if not (lstm or gru) or layer.use_cudnn is False or layer.recurrent_dropout:
+        return False
+    cell = layer.cell
+    arguments = (cell.activation, cell.recurrent_activation, layer.unroll, cell.use_bias)
+    if lstm:
+        return bool(rnn._do_lstm_arguments_support_cudnn(*arguments))
+    return bool(rnn._do_gru_arguments_support_cudnn(*arguments, cell.reset_after))
+
+
+def is_rnn(layer: Any) -> bool:
+    return isinstance(layer, keras.layers.RNN)
+
+
+def has_dropout(layer: Any) -> bool:
+    if isinstance(layer, keras.layers.Dropout | keras.layers.AlphaDropout):
+        rates = [layer.rate]
+    else:
+        cell = layer.cell if isinstance(layer, keras.layers.RNN) else layer
+        if not hasattr(type(cell), "get_dropout_mask"):
+            return False
+        rates = [vars(cell).get("dropout"), vars(cell).get("recurrent_dropout")]
+    return any(isinstance(rate, int | float) and rate > 0 for rate in rates)
+
+
+def is_of_interest(layer: Any) -> bool:
+    return isinstance(layer, keras.layers.RNN) or has_dropout(layer)

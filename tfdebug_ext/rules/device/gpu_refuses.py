@@ -1,0 +1,87 @@
+"""With `--target gpu`: a GPU kernel exists, but raises when it runs.
+
+No registry shows these. They are read from the error messages in TensorFlow's own GPU kernels: ops
+with no deterministic form under `enable_op_determinism`, weighted `bincount`, pooling across
+channels, and `perturb_singular` in the tridiagonal solver.
+
+## Broken
+
+```python
+%%tfcheck --target gpu
+import tensorflow as tf
+
+tf.config.experimental.enable_op_determinism()
+
+@tf.function
+def contrast(images):
+    return tf.image.adjust_contrast(images, 2.0)
+
+result = contrast(tf.ones((1, 2, 2, 3)))
+```
+
+## Fix safety
+
+There is no fix. Put the op under `tf.device("CPU")`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tfdebug_ext.model.finding import Finding
+from tfdebug_ext.model.graph import Graph, Mark, NodeRef
+from tfdebug_ext.model.probe import Probe
+from tfdebug_ext.model.trace import Trace
+from tfdebug_ext.rules.device.no_gpu_kernel import uncompiled_ops
+from tfdebug_ext.rules.xla.places import place_of
+
+_NOT_DETERMINISTIC = frozenset(
+    {
+        *("AdjustContrastv2", "ResizeNearestNeighborGrad", "SparseTensorDenseMatMul"),
+        *("Bincount", "DenseBincount", "CropAndResizeGradImage", "CropAndResizeGradBoxes"),
+        *("FakeQuantWithMinMaxVarsGradient", "FakeQuantWithMinMaxVarsPerChannelGradient"),
+    }
+)
+
+
+def _reason(ref: NodeRef, graph: Graph, trace: Trace, probe: Probe) -> str | None:
+    node = graph.node(ref)
+    frozen = node.op == "FusedBatchNormGradV3" and not probe.attribute(ref, "is_training")
+    if trace.deterministic and (node.op in _NOT_DETERMINISTIC or frozen):
+        return "has no deterministic form, and op determinism is on"
+    if node.op == "Bincount":
+        weights = node.inputs[2]
+        if graph.parts[ref.graph].by_name[weights.node].outputs[weights.slot].shape != (0,):
+            return "does not take weights"
+    window = probe.attribute(ref, "ksize") if node.op == "MaxPool" else None
+    if isinstance(window, tuple) and window[-1] > 1 and window[1:3] == (1, 1):
+        return "does not pool across channels"
+    if node.op == "TridiagonalSolve" and probe.attribute(ref, "perturb_singular"):
+        return "does not support `perturb_singular`"
+    return None
+
+
+def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
+    for function in trace.samples if trace.target == "gpu" else ():
+        moved = {missing.node for missing in probe.missing_kernels(function.key, "gpu")}
+        for ref, graph in uncompiled_ops(function, probe):
+            node = graph.node(ref)
+            if (
+                ref in moved
+                or "CPU" in node.device
+                or not (reason := _reason(ref, graph, trace, probe))
+            ):
+                continue
+            subject, location, _, _ = place_of(ref, function, trace, probe)
+            yield Finding(
+                rule="gpu-refuses",
+                family="device",
+                severity="error",
+                message=f"On a GPU, {subject} raises",
+                explanation=f"The GPU kernel of `{node.op}` {reason}. Put this step under "
+                '`tf.device("CPU")`.',
+                location=location,
+                predicted=True,
+                function=function.key,
+                marks=(Mark("fault", ref, "raises on a GPU"),),
+            )

@@ -1,0 +1,98 @@
+"""An op gets input that plain TensorFlow refuses, and XLA carries on with a made-up value.
+
+XLA cannot raise. It clamps an index that is out of range, drops such an update, gives NaN for a
+label that is no class, and -1 for an integer divided by zero. The rule replays what those ops need,
+on the first 16 calls' real arguments. It cannot see input that depends on random draws or on
+floating-point variables; `--compare` can.
+
+## Broken
+
+```python
+import tensorflow as tf
+
+table = tf.Variable(tf.eye(3))
+
+@tf.function(jit_compile=True)
+def embed(ids):
+    return tf.gather(table, ids)
+
+result = embed(tf.constant([1, 2, 3]))
+```
+
+## Fix safety
+
+There is no fix: the data or the size is wrong, and only you know which.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tfdebug_ext.model.finding import Finding
+from tfdebug_ext.model.graph import Graph, Mark, Node, NodeRef
+from tfdebug_ext.model.probe import Divergence, Probe
+from tfdebug_ext.model.trace import Trace
+from tfdebug_ext.rules.xla.compilations import Compilation, compilations
+from tfdebug_ext.rules.xla.ignored_check import CHECKS
+from tfdebug_ext.rules.xla.places import place_of
+
+_CLAMPS, _DROPS = "takes the nearest valid place", "drops the update"
+_INSTEAD = {
+    **dict.fromkeys(("GatherV2", "GatherNd", "ResourceGather", "StridedSlice", "Slice"), _CLAMPS),
+    **dict.fromkeys(("TensorListGetItem", "TensorListSetItem"), _CLAMPS),
+    **dict.fromkeys(("ScatterNd", "TensorScatterUpdate", "TensorScatterAdd"), _DROPS),
+    **dict.fromkeys(("TensorScatterSub", "UnsortedSegmentSum", "UnsortedSegmentMax"), _DROPS),
+    **dict.fromkeys(("UnsortedSegmentMin", "UnsortedSegmentProd"), _DROPS),
+    **dict.fromkeys(("FloorDiv", "FloorMod"), "makes up a result"),
+    "SparseSoftmaxCrossEntropyWithLogits": "gives NaN",
+}
+MAX_SUSPECTS = 300
+
+
+def _is_suspect(node: Node, graph: Graph) -> bool:
+    """With only constants for indices, an op has been checked while it was traced."""
+    if node.op not in _INSTEAD or (
+        node.op.startswith("Floor") and "int" not in node.outputs[0].dtype
+    ):
+        return False
+    fixed = all(graph.by_name[port.node].op == "Const" for port in node.inputs[1:])
+    return not fixed or "Gather" in node.op or "Scatter" in node.op or "Entropy" in node.op
+
+
+def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
+    for compilation in compilations(trace, probe):
+        function, graph = compilation.function, compilation.graph
+        if not function.ran or function.predicted:
+            continue
+        suspects = [ref for ref, node in graph.walk() if _is_suspect(node, graph.parts[ref.graph])]
+        suspects = [ref for ref in suspects if "gradient" not in ref.name][:MAX_SUSPECTS]
+        found = probe.plain_errors(function.key, suspects).divergences if suspects else ()
+        if trace.compare:
+            found += probe.compare(function.key, graph.key, None).divergences
+        for divergence in found:
+            if divergence.raises and _is_users(divergence.node, graph, probe):
+                yield _finding(divergence, compilation, trace, probe)
+                break  # What follows is computed from the made-up value.
+
+
+def _is_users(node: NodeRef, graph: Graph, probe: Probe) -> bool:
+    origin = probe.origin(node)
+    return not origin.ours and not origin.gradient and graph.node(node).op not in CHECKS
+
+
+def _finding(
+    divergence: Divergence, compilation: Compilation, trace: Trace, probe: Probe
+) -> Finding:
+    subject, location, _, _ = place_of(divergence.node, compilation.function, trace, probe)
+    instead = _INSTEAD.get(compilation.graph.node(divergence.node).op, "carries on")
+    return Finding(
+        rule="ignored-error",
+        family="xla",
+        severity="error",
+        message=f"XLA hides an error in {subject}",
+        explanation=f"{compilation.why}, and XLA cannot raise: it {instead}. On this call's "
+        f"input, plain TensorFlow stops with: {divergence.words}",
+        location=location,
+        function=compilation.function.key,
+        marks=(Mark("fault", divergence.node, f"bad input: {location.brief}"),),
+    )

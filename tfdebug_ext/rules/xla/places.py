@@ -1,0 +1,35 @@
+"""What the user wrote to get an op, in words, and where."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from tfdebug_ext.model.graph import NodeRef
+from tfdebug_ext.model.probe import Origin, Probe
+from tfdebug_ext.model.source import Frame, Location
+from tfdebug_ext.model.trace import Function, Trace
+from tfdebug_ext.rules.common import innermost, written
+from tfdebug_ext.rules.layers import constructions
+
+
+class Place(NamedTuple):
+    subject: str
+    location: Location
+    frame: Frame
+    origin: Origin
+
+
+def place_of(node: NodeRef, function: Function, trace: Trace, probe: Probe) -> Place:
+    """The forward line, or the line that built the Keras layer that made the op."""
+    origin = probe.origin(node)
+    frame = innermost(origin.stack, trace, function)
+    what, location = written(origin, frame, probe)
+    subject = f"`{what or origin.op}`"
+    if origin.op == "StridedSlice" and what is None:
+        subject = "this indexing"
+    if origin.stock_call:
+        key, layer = origin.stock_call
+        subject = f"the {layer.kind} layer `{layer.name}`"
+        if built := constructions(key, layer, trace, probe):
+            location = built[0].syntax.location(built[0].call)
+    return Place("the gradient of " * origin.gradient + subject, location, frame, origin)
