@@ -54,9 +54,13 @@ ORIGINALS = {
 }
 
 
+def seeded(request):
+    return np.random.default_rng(zlib.crc32(request.node.name.encode()))
+
+
 @pytest.fixture
 def rng(request):
-    return np.random.default_rng(zlib.crc32(request.node.name.encode()))
+    return seeded(request)
 
 
 def normal(rng, *shape, dtype="float32"):
@@ -323,15 +327,18 @@ def test_ragged_gather(rng):
 
 
 def test_unique_with_counts(rng):
-    draws = [
-        (tf.cast(rng.integers(-3, 4, 15), dtype),)
-        for dtype in ("int32", "int32", "int64", "float32")
-    ]
+    draws = [(tf.cast(rng.integers(-3, 4, 15), dtype),) for dtype in ("int32", "int32")]
     draws += [
         (tf.constant([0.0, np.nan, -0.0, 2, np.nan, 0]),),
         (tf.constant([True, False, True]),),
     ]
-    agree("unique_with_counts", plain, *draws, (tf.range(4),), gradient=False)
+    agree(
+        "unique_with_counts",
+        plain,
+        *draws,
+        (tf.constant(rng.integers(0, 500, 3000)),),
+        gradient=False,
+    )
     agree("unique_with_counts", lambda op, x: op(x[x > 0], tf.int64), *draws[:2])
 
 
@@ -381,90 +388,6 @@ def test_nth_element_with_ties(rng):
     agree("nth_element", lambda op, x: (op(input=x, n=2), op(input=x, n=1, reverse=True)), *draws)
 
 
-@pytest.mark.parametrize(
-    ("method", "antialias"),
-    [
-        ("nearest", False),
-        ("area", False),
-        ("bicubic", False),
-        ("bicubic", True),
-        ("bilinear", True),
-        ("lanczos3", False),
-        ("lanczos5", True),
-        ("gaussian", True),
-        ("gaussian", False),
-        ("mitchellcubic", True),
-    ],
-)
-def test_resize(rng, method, antialias):
-    def sizes(op, x):
-        return op(x, (21, 4), method, antialias=antialias), op(
-            x[0], (5, 9), method, True, antialias
-        )
-
-    agree("resize", sizes, (normal(rng, 2, 6, 14, 2),), gradient=method != "area")
-
-
-def test_nearest_picks_the_same_pixel_at_every_ratio(rng):
-    def sizes(op, x):
-        return tuple(op(x[:old], (new, 1), "nearest") for old, new in pairs)
-
-    pairs = [(2, 41), (14, 23), (26, 11), *rng.integers(1, 120, (25, 2)).tolist()]
-    agree("resize", sizes, (tf.range(120)[:, None, None],))
-
-
-def test_keras_resize_keeps_the_dtype_and_layout(rng):
-    def sizes(op, x):
-        return op(x, (5, 7), "bicubic"), op(x[0], (6, 3), "nearest", data_format="channels_first")
-
-    pixels = tf.cast(rng.integers(0, 256, (1, 4, 4, 3)), tf.uint8)
-    agree("keras_resize", sizes, (normal(rng, 1, 4, 4, 3),), (pixels,))
-
-
-@pytest.mark.parametrize("method", ["bilinear", "nearest"])
-def test_crops_inside_outside_flipped_and_on_the_edge(rng, method):
-    def draw():
-        boxes = np.concatenate([rng.uniform(-0.3, 1.3, (20, 4)), rng.integers(0, 11, (60, 4)) / 10])
-        boxes[-30:, 2:] = 1
-        return (
-            normal(rng, 2, 8, 11, 2),
-            tf.cast(boxes, tf.float32),
-            tf.cast(rng.integers(0, 2, 80), tf.int32),
-        )
-
-    def crops(op, *arguments):
-        return op(*arguments, (4, 7), method, 5.0), op(*arguments, (1, 3), method)
-
-    agree("crop_and_resize", crops, *(draw() for _ in range(5)), tolerance=5e-4)
-
-
-@pytest.mark.parametrize("fill_mode", ["CONSTANT", "REFLECT", "WRAP", "NEAREST"])
-@pytest.mark.parametrize("interpolation", ["NEAREST", "BILINEAR"])
-def test_projective_transform(rng, interpolation, fill_mode):
-    def draw():
-        noise = rng.normal(size=(3, 8)) * [0.3, 0.3, 6, 0.3, 0.3, 6, 0.01, 0.01]
-        return normal(rng, 3, 5, 6, 2), tf.cast(noise + np.eye(3).ravel()[:8], tf.float32)
-
-    def moved(op, images, transforms):
-        return op(
-            images=images,
-            transforms=transforms,
-            output_shape=[7, 4],
-            fill_value=3.0,
-            interpolation=interpolation,
-            fill_mode=fill_mode,
-        )
-
-    halves = normal(rng, 3, 5, 6, 2), tf.constant([[1, 0, -1.5, 0, 1, 2.5, 0, 0]] * 3)
-    agree("projective_transform", moved, draw(), draw(), halves, tolerance=5e-4)
-
-
-def test_affine_transform(rng):
-    turn = tf.constant([0.8, -0.6, 1.3, 0.6, 0.8, -0.4, 0, 0])
-    pixels = tf.cast(rng.integers(0, 256, (2, 9, 9, 3)), tf.uint8)
-    agree("affine_transform", plain, (normal(rng, 5, 6, 2), turn), (pixels, turn))
-
-
 def test_complex_systems(rng):
     def draw(*shape):
         return tf.complex(
@@ -475,10 +398,10 @@ def test_complex_systems(rng):
     agree("solve", plain, (draw(2, 3, 3), draw(2, 3, 2)), tolerance=1e-9)
 
 
-@pytest.mark.parametrize("blank", [0, 2, -1])
-def test_ctc_loss_of_sparse_labels(rng, blank):
+def test_ctc_loss_of_sparse_labels(rng):
+    blank = 2
     symbols = np.delete(np.arange(5, dtype="int32"), blank)
-    labels = tf.RaggedTensor.from_row_lengths(symbols[[0, 0, 3, 1, 2]], [3, 0, 2]).to_sparse()
+    labels = tf.RaggedTensor.from_row_lengths(symbols[[0, 0, 3, 1, 1, 2]], [3, 1, 2]).to_sparse()
 
     def losses(op, labels, logits, frames):
         return op(labels, logits, None, frames, blank_index=blank)

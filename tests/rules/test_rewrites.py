@@ -141,7 +141,10 @@ def steps(x, ids, image, sp, bags, rt, small, z):
         )
     )
     d = tf.nn.ctc_loss(tf.sparse.reorder(bags), tf.stack([x, x], 1), None, [4, 4], blank_index=0)
-    return a, b, c, d, shrink(image, (3, 3))
+    e = tf.RaggedTensor.from_row_lengths(x, ids[1:3] + 1, validate=False)
+    e = e.to_tensor(shape=[2, 4, 3])  # the shape is given, so the lengths may be computed
+    f = tf.nn.embedding_lookup_sparse(x, rt.with_values(tf.range(5) % 4), rt)
+    return a, b, c, d, e, f, shrink(image, (3, 3))
 got = tf.function(steps, jit_compile=True)(*arguments)""",
     )
     assert "import tfdebug_ext.ops.xla_safe\n" in text
@@ -162,6 +165,8 @@ got = tf.function(steps, jit_compile=True)(*arguments)""",
     refused = [
         "tf.math.segment_sum(x, tf.sort(tf.random.uniform([4], 0, 3, tf.int32)))",
         "keras.ops.image.resize(image, (3, 5), 'bicubic', crop_to_aspect_ratio=True)",
+        "tf.math.segment_max(x[ids > 0], ids[ids > 0])",
+        "tf.RaggedTensor.from_row_lengths(x, ids[1:3] + 1, validate=False).to_tensor()",
         "tf.sparse.add(sp, sp)",
         "tf.sparse.reduce_sum(sp, 1, output_is_sparse=True)",
         "(tf.concat([rt, rt], 1), tf.gather(x, ids))",

@@ -8,11 +8,21 @@ import tensorflow as tf
 from tfdebug_ext.ops.xla_safe.ragged import rows_of
 from tfdebug_ext.ops.xla_safe.support import dimension, drop_in, over
 
+_NAN_BITS = 0x7FF8 << 48
+
 
 class UniqueWithCounts(NamedTuple):
     y: tf.Tensor
     idx: tf.Tensor
     count: tf.Tensor
+
+
+def _keys(x: Any, positions: Any) -> Any:
+    """Integers that are equal where `x` is: XLA's `tf.unique` mistakes NaN and negative zero."""
+    if not x.dtype.is_floating:
+        return x
+    bits = tf.bitcast(tf.cast(tf.where(tf.equal(x, 0), tf.zeros_like(x), x), tf.float64), tf.int64)
+    return tf.where(tf.math.is_nan(x), _NAN_BITS + tf.cast(positions, tf.int64), bits)
 
 
 @drop_in
@@ -22,21 +32,14 @@ def unique_with_counts(
     """`tf.unique_with_counts`."""
     x = tf.convert_to_tensor(x)
     size = dimension(x, 0)
-    # XLA's `tf.unique` counts the padding of a masked tensor as a value, so this sorts instead.
-    keys = tf.cast(x, tf.int64) if x.dtype.is_integer or x.dtype.is_bool else x
-    order = tf.argsort(keys, direction="DESCENDING", stable=True)
-    ordered, positions = tf.gather(keys, order), tf.range(size)
-    changes = tf.not_equal(ordered, tf.gather(ordered, tf.maximum(positions - 1, 0)))
-    runs = tf.cumsum(tf.cast(changes & (positions > 0), tf.int32))
-    run_of = tf.math.unsorted_segment_sum(runs, order, size)
-    first = tf.gather(tf.math.unsorted_segment_min(order, runs, size), run_of)
-    counts = tf.gather(tf.math.unsorted_segment_sum(tf.ones_like(runs), runs, size), run_of)
-    is_first = tf.equal(first, positions)
-    idx = tf.gather(tf.cumsum(tf.cast(is_first, tf.int32)) - 1, first)
-    firsts = tf.where(is_first)[:, 0]
-    return UniqueWithCounts(
-        tf.gather(x, firsts), tf.cast(idx, out_idx), tf.cast(tf.gather(counts, firsts), out_idx)
-    )
+    positions = tf.range(size)
+    idx = tf.gather(tf.unique(_keys(x, positions)).idx, positions)
+    counts = tf.math.unsorted_segment_sum(tf.ones_like(idx), idx, size)
+    firsts = tf.math.unsorted_segment_min(positions, idx, size)
+    # The `y` of XLA's `tf.unique` counts the padding of a masked tensor as a value.
+    used = tf.where(counts > 0)[:, 0]
+    y = tf.gather(x, tf.gather(firsts, used))
+    return UniqueWithCounts(y, tf.cast(idx, out_idx), tf.cast(tf.gather(counts, used), out_idx))
 
 
 @drop_in

@@ -23,10 +23,11 @@ def _round(x: Any) -> Any:
     return tf.sign(x) * (whole + tf.cast(tf.abs(x) - whole >= 0.5, x.dtype))
 
 
-def _crop_axis(low: Any, high: Any, size: Any, steps: Any) -> tuple[Any, Any]:
+def _crop_axis(low: Any, high: Any, size: Any, steps: Any, for_boxes: bool) -> tuple[Any, Any]:
     """Where each box samples one axis, and whether that is inside the image."""
-    last = tf.cast(size - 1, tf.float32)
-    step = over(times(high - low, last), tf.maximum(steps - 1, 1))
+    last, gaps = tf.cast(size - 1, tf.float32), tf.maximum(steps - 1, 1)
+    # The kernel of the boxes' gradient rounds in another order, which shows on whole pixels.
+    step = times(high - low, over(last, gaps)) if for_boxes else over(times(high - low, last), gaps)
     spaced = times(low, last)[:, None] + times(tf.range(steps), step[:, None])
     position = tf.where(steps > 1, spaced, times(0.5 * (low + high), last)[:, None])
     inside = (position >= 0) & (position <= last)
@@ -57,19 +58,32 @@ def crop_and_resize(
         raise ValueError(f"method must be 'bilinear' or 'nearest', got {method!r}")
     image = tf.cast(with_dense_gradient(image), tf.float32)
     owners = tf.convert_to_tensor(box_indices, tf.int32)
-    top, left, bottom, right = tf.unstack(tf.convert_to_tensor(boxes, tf.float32), 4, axis=1)
-    y, y_inside = _crop_axis(top, bottom, dimension(image, 1), crop_size[0])
-    x, x_inside = _crop_axis(left, right, dimension(image, 2), crop_size[1])
-    y, x = y[:, :, None], x[:, None, :]
-    if method == "bilinear":
-        crops = _bilinear_crop(image, owners, y, x)
-    else:
+
+    def crop(boxes: Any, for_boxes: bool) -> Any:
+        top, left, bottom, right = tf.unstack(boxes, 4, axis=1)
+        y, y_inside = _crop_axis(top, bottom, dimension(image, 1), crop_size[0], for_boxes)
+        x, x_inside = _crop_axis(left, right, dimension(image, 2), crop_size[1], for_boxes)
+        y, x = y[:, :, None], x[:, None, :]
         # The original gives the boxes the bilinear gradient, whatever the method.
-        smooth = _bilinear_crop(tf.stop_gradient(image), owners, y, x)
-        nothing = tf.where(tf.math.is_finite(smooth), smooth - tf.stop_gradient(smooth), 0.0)
-        crops = _pixels(image, owners, _round(y), _round(x)) + nothing
-    inside = y_inside[:, :, None, None] & x_inside[:, None, :, None]
-    return tf.where(inside, crops, tf.cast(extrapolation_value, tf.float32))
+        if method == "bilinear" or for_boxes:
+            crops = _bilinear_crop(image, owners, y, x)
+        else:
+            crops = _pixels(image, owners, _round(y), _round(x))
+        inside = y_inside[:, :, None, None] & x_inside[:, None, :, None]
+        return tf.where(inside, crops, tf.cast(extrapolation_value, tf.float32))
+
+    @tf.custom_gradient
+    def with_box_gradient(crops: Any, boxes: Any) -> Any:
+        def gradient(upstream: Any) -> Any:
+            with tf.GradientTape() as tape:
+                tape.watch(boxes)
+                smooth = crop(boxes, for_boxes=True)
+            return upstream, tape.gradient(smooth, boxes, tf.convert_to_tensor(upstream))
+
+        return tf.identity(crops), gradient
+
+    boxes = tf.convert_to_tensor(boxes, tf.float32)
+    return with_box_gradient(crop(tf.stop_gradient(boxes), for_boxes=False), boxes)
 
 
 def _fold(x: Any, size: Any, fill_mode: str) -> Any:

@@ -14,6 +14,7 @@ from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.rules.xla.rewrites.entries import ENTRIES
 from tfdebug_ext.rules.xla.rewrites.entry import Entry, Site
+from tfdebug_ext.rules.xla.rewrites.sizes import is_foldable
 
 
 def rewrite_for(
@@ -26,12 +27,13 @@ def rewrite_for(
             continue
         if not _was_called(entry, origin, probe):
             continue
-        made = list(_made_by(frame, entry, trace, probe))
-        if any(_has_state(graph, node, entry.sized_by) for graph, node in made):
-            return None
+        made = list(_made_by(frame, origin.api, entry, trace, probe))
         only_dtype = dtype if all(node.outputs[0].dtype == dtype for _, node in made) else None
-        syntax, references = _references(entry, frame, trace, probe)
-        if references and (fix := entry.fix(Site(syntax, references, only_dtype, probe))):
+        site = Site(*_references(entry, frame, trace, probe), only_dtype, probe)
+        sized = all(is_foldable(graph, node, entry.sized_by) for graph, node in made)
+        if not sized and not site.passes(entry.size_keyword):
+            return None
+        if site.references and (fix := entry.fix(site)):
             fixes[entry.api] = fix
     return _joined(list(fixes.values())) if fixes else None
 
@@ -63,29 +65,16 @@ def _was_called(entry: Entry, origin: Origin, probe: Probe) -> bool:
 
 
 def _made_by(
-    frame: Frame, entry: Entry, trace: Trace, probe: Probe
+    frame: Frame, api: str | None, entry: Entry, trace: Trace, probe: Probe
 ) -> Iterator[tuple[Graph, Node]]:
-    """The entry's ops that the line made, in any trace."""
+    """The entry's ops that the line made by calling `api`, in any trace."""
     ops = entry.ops.split()
     for function in trace.samples:
         graph = probe.graph(function.key)
         for ref, node in graph.walk():
-            if node.op in ops and probe.origin(ref).stack[-1:] == (frame,):
+            origin = probe.origin(ref) if node.op in ops else None
+            if origin and origin.api == api and origin.stack[-1:] == (frame,):
                 yield graph.parts[ref.graph], node
-
-
-def _has_state(graph: Graph, node: Node, inputs: Sequence[int]) -> bool:
-    """Do these inputs depend on a variable or a random draw? XLA cannot make a size of those."""
-    waiting, seen = [node.inputs[index].node for index in inputs], set()
-    while waiting:
-        source = graph.by_name[waiting.pop()]
-        if source.name in seen or source.op in ("Shape", "ShapeN", "Size", "Rank"):
-            continue
-        if source.stateful:
-            return True
-        seen.add(source.name)
-        waiting += [port.node for port in source.inputs]
-    return False
 
 
 def _reads(root: ast.AST) -> list[ast.expr]:

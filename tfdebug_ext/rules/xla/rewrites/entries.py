@@ -101,7 +101,13 @@ ENTRIES: tuple[Entry, ...] = (
     Swap("tf.sparse.transpose", "SparseReorder", "sparse_transpose"),
     Swap("tf.sparse.reshape", "SparseReshape", "sparse_reshape"),
     Swap("tf.sparse.add", "SparseTensorDenseAdd", "sparse_add"),
-    Swap("tf.nn.embedding_lookup_sparse", _BAGS, "embedding_lookup_sparse", caveat=_IDS),
+    Swap(
+        "tf.nn.embedding_lookup_sparse",
+        _BAGS,
+        "embedding_lookup_sparse",
+        caveat=_IDS,
+        sized_by=(-1,),
+    ),
     Swap(
         "tf.nn.safe_embedding_lookup_sparse",
         f"{_BAGS} SparseReshape SparseFillEmptyRows RaggedFillEmptyRows",
@@ -110,7 +116,14 @@ ENTRIES: tuple[Entry, ...] = (
     DenseLabels("tf.nn.ctc_loss", "CTCLoss", caveat=_NO_PATH, safety="review"),
     Swap("tf.nn.ctc_loss", "CTCLoss", "ctc_loss", caveat=_NO_PATH, safety="review"),
     # Ragged tensors
-    Method("tf.RaggedTensor.to_tensor", "RaggedTensorToTensor", "ragged_to_tensor", caveat=_PADDED),
+    Method(
+        "tf.RaggedTensor.to_tensor",
+        "RaggedTensorToTensor",
+        "ragged_to_tensor",
+        caveat=_PADDED,
+        sized_by=(3, -1),
+        size_keyword="shape",
+    ),
     Swap(
         "tf.ragged.range",
         "RaggedRange",
@@ -135,6 +148,7 @@ ENTRIES: tuple[Entry, ...] = (
         "Bincount DenseBincount RaggedBincount SparseBincount",
         "bincount",
         caveat=_BINS,
+        sized_by=(-2,),
     ),
     Swap("tf.raw_ops.NthElement", "NthElement", "nth_element"),
     Widen("tf.cumsum", "Cumsum", "x", _SCANNED),

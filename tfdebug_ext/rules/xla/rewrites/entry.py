@@ -32,6 +32,10 @@ class Site:
         starred = any(isinstance(given, ast.Starred) for given in call.args)
         return None if starred or any(given.arg is None for given in call.keywords) else call
 
+    def passes(self, name: str | None) -> bool:
+        calls = map(self.call_of, self.references)
+        return name is not None and all(call and keyword(call, name) for call in calls)
+
     @property
     def only_call(self) -> ast.Call | None:
         return self.call_of(self.references[0]) if len(self.references) == 1 else None
@@ -47,6 +51,8 @@ class Entry:
     safety: Safety = field(default="safe", kw_only=True)
     sized_by: tuple[int, ...] = field(default=(), kw_only=True)
     """The op's inputs whose values set a size, so that XLA must know them while it compiles."""
+    size_keyword: str | None = field(default=None, kw_only=True)
+    """An argument that gives the size instead."""
 
     @property
     def writes(self) -> str:
