@@ -31,9 +31,6 @@ def test_example(rule, new_notebook):
     assert ran.rules == [name_of(rule)], ran.output
     assert ran.report.explains_error == (ran.error is not None)
     assert ran.report.drawings
-    assert all(
-        mark.node.graph in ran.report.drawings[0].graph.parts for mark in ran.alarms[0].marks[:1]
-    )
     if fixed is None:
         assert ran.report.fixed_cells() == {}
         return

@@ -15,7 +15,7 @@ HIDDEN = {
         "f(tf.constant([0, 3]))",
     ),
     "a later call": (
-        "return tf.gather_nd(weights, x)",
+        "return tf.gather_nd(weights * 2, x)",
         "[f(tf.constant([[i, 0]])) for i in (0, 4)]",
     ),
     "a scatter": ("return tf.scatter_nd(x, weights[0, :1], [3])", "f(tf.constant([[3]]))"),
@@ -102,7 +102,7 @@ def test_values_that_are_compiled_in(nb):
     assert nb.value("result[2]") == [[3, 4], [13, 14]]
     ran = nb.check(compiled("return tf.sequence_mask(x + 1)", calls))
     assert (ran.rules, ran.report.fixed_cells()) == (["recompiles-per-value"], {})
-    quiet(nb, compiled("return tf.gather(table[0], x), tf.sequence_mask(x, 9)", calls))
+    quiet(nb, compiled("return tf.gather(table[0], x) * tf.sequence_mask(x, 9, tf.float32)", calls))
 
 
 def test_recompilation_inside_a_plain_function(nb):

@@ -90,7 +90,8 @@ class Graphs:
         for name, role, label in _BODIES[op.type]:
             value = op.get_attr(name)
             for index, named in enumerate(value if isinstance(value, list) else [value]):
-                if (function := function_named(op.graph, named.name)) is None:
+                # A TensorFlow 1 `Defun`, as in the dense `ctc_loss`, keeps no graph to read.
+                if not hasattr(function := function_named(op.graph, named.name), "graph"):
                     continue
                 key = self.add(function.graph)
                 self.callers.setdefault(key, op)

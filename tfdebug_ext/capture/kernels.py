@@ -10,7 +10,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.framework import kernels
 
-from tfdebug_ext.capture.graphs import Graphs, attribute
+from tfdebug_ext.capture.graphs import Graphs, attribute, function_named
 from tfdebug_ext.model.graph import Graph, Node, NodeRef
 from tfdebug_ext.model.probe import KernelKind, MissingKernel
 
@@ -67,9 +67,9 @@ def missing_kernels(
         if node.op == "Placeholder":
             if ref.graph == graph.key and node.outputs[0].dtype == "string":
                 missing.append(MissingKernel(ref, "string"))
-        elif node.op not in table:
+        elif node.op not in table and function_named(graphs.live[ref.graph], node.op) is None:
             missing.append(MissingKernel(ref, None))
-        elif dtype := _refused_dtype(ref, node, table[node.op], graphs):
+        elif dtype := _refused_dtype(ref, node, table.get(node.op, []), graphs):
             missing.append(MissingKernel(ref, dtype))
     return tuple(missing)
 

@@ -82,8 +82,12 @@ class Program:
         while pending:
             if (name := _text((function := pending.pop()).name)) not in self._library:
                 self._library[name] = function_pb2.FunctionDef()
-                self._library[name].CopyFrom(function.cached_definition)
-                pending += [*function.children, *function.graph._functions.values()]
+                if hasattr(function, "graph"):
+                    self._library[name].CopyFrom(function.cached_definition)
+                    pending += [*function.children, *function.graph._functions.values()]
+                else:  # A TensorFlow 1 `Defun`.
+                    self._library[name].CopyFrom(function.definition)
+                    pending += function._sub_functions.values()
         self._main = self._library[_text(atomic.name)]
         self._main.attr["_XlaMustCompile"].b = True
         self.inputs = graphs.live[key].inputs[: len(self._main.signature.input_arg)]

@@ -20,8 +20,15 @@ from tfdebug_ext.model.probe import Divergence, Replay
 SUSPECT_STEPS = 20_000
 COMPARE_STEPS = 500_000
 MAX_ELEMENTS = 64_000_000
-_TOLERANCES = {"float64": 1e-7, "complex128": 1e-7, "float16": 2e-2, "bfloat16": 1e-1}
-_DEFAULT_TOLERANCE = 1e-3
+_TOLERANCES = {
+    "float64": 1e-7,
+    "float32": 1e-3,
+    "complex64": 1e-3,
+    "float16": 2e-2,
+    "bfloat16": 1e-1,
+}
+_HUGE = 1e8
+"""Masks such as -1e9 do not count towards the size of a tensor."""
 _ONE_OF_MANY = ("Svd", "Qr", "SelfAdjointEigV2", "Eig", "Lu", "ApproxTopK")
 """These have several right answers, such as either sign of a vector."""
 
@@ -144,11 +151,12 @@ def _judge(
     def check(op: Any, given: Values, results: Values) -> Values:
         theirs = [seen.get(id(tensor)) for tensor in op.outputs]
         pairs = [(a, b) for a, b in zip(results, theirs, strict=True) if b is not None]
+        tolerance = _tolerance(op, graphs)
         # The other outputs of a fused op are its own workspace.
         for plain, compiled in pairs[: 1 if op.type.startswith("Fused") else None]:
             if plain is None:
                 skipped.append(op)
-            elif _has_one_answer(op, graphs) and (words := _difference(plain, compiled, given)):
+            elif tolerance and (words := _difference(plain, compiled, given, tolerance)):
                 found.append(Divergence(graphs.ref(op), words, raises=False))
                 break
         return [a if b is None else b for a, b in zip(results, theirs, strict=True)]
@@ -170,13 +178,22 @@ def _judge(
     return Replay((*raised, *found), partial if not raised else None)
 
 
-def _has_one_answer(op: Any, graphs: Graphs) -> bool:
+def _tolerance(op: Any, graphs: Graphs) -> float | None:
+    """That of the coarsest dtype in the op. None where there is no single right answer.
+
+    XLA may compute on a 16-bit value before it is rounded, so its readers are only that exact.
+    """
     node = graphs.plain(id(op.graph)).by_name[op.name]
-    inner = (other.op for body in node.bodies for _, other in body.graph.walk())
-    return not any("Random" in kind or kind in _ONE_OF_MANY for kind in (op.type, *inner))
+    nodes = [node, *(inner for body in node.bodies for _, inner in body.graph.walk())]
+    dtypes = {t.dtype.name for t in op.inputs} | {t.dtype for n in nodes for t in n.outputs}
+    coarsest = max(_TOLERANCES.get(dtype, 0.0) for dtype in (*dtypes, "float64"))
+    decides = op.outputs and not op.outputs[0].dtype.is_floating
+    if any("Random" in n.op or n.op in _ONE_OF_MANY for n in nodes):
+        return None
+    return None if decides and coarsest > _TOLERANCES["float32"] else coarsest
 
 
-def _difference(plain: Any, compiled: Any, given: Values) -> str | None:
+def _difference(plain: Any, compiled: Any, given: Values, tolerance: float) -> str | None:
     """Words for a difference that is more than rounding."""
     a, b = plain.numpy(), compiled.numpy()
     if np.shape(a) != np.shape(b):
@@ -188,7 +205,6 @@ def _difference(plain: Any, compiled: Any, given: Values) -> str | None:
         terms = [v.numpy() for v in given if v is not None and v.dtype == plain.dtype]
         sizes = (np.abs(np.asarray(values, wide)) for values in (a, *terms))
         scale = max(np.max(size, initial=0, where=size < _HUGE) for size in sizes)
-        tolerance = _TOLERANCES.get(plain.dtype.name, _DEFAULT_TOLERANCE)
         wrong = ~np.isclose(b, a, tolerance, tolerance * scale + 1e-30, equal_nan=True)
     else:
         wrong = np.asarray(a != b)
@@ -197,7 +213,3 @@ def _difference(plain: Any, compiled: Any, given: Values) -> str | None:
     at = tuple(int(index) for index in np.argwhere(wrong)[0]) if wrong.ndim else ()
     where = f" at {list(at)}" if at else ""
     return f"XLA gives {np.asarray(b)[at]:.6g}{where}, and plain TensorFlow {np.asarray(a)[at]:.6g}"
-
-
-_HUGE = 1e8
-"""Masks such as -1e9 do not count towards the size of a tensor."""

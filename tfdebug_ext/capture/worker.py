@@ -43,7 +43,7 @@ def serve(request: dict[str, Any]) -> tuple[str, Any]:
             cleanup.callback(runtime.remove_function, function.signature.name)
         try:
             if request["verb"] == "run":
-                results = runtime.call_function(name, arguments, request["outputs"])
+                results = runtime.call_function(name.encode(), arguments, request["outputs"])
                 return "done", [result.numpy() for result in results]
             program = runtime.get_compiler_ir(
                 _CPU, None, name, arguments[:specs], arguments[specs:], "hlo"

@@ -11,7 +11,9 @@ import tensorflow as tf
 @tf.function(jit_compile=True)
 def generate(tokens):
     for _ in tf.range(3):
-        tf.autograph.experimental.set_loop_options(shape_invariants=[(tokens, [None])])
+        tf.autograph.experimental.set_loop_options(
+            shape_invariants=[(tokens, tf.TensorShape([None]))]
+        )
         tokens = tf.concat([tokens, tokens[-1:] + 1], axis=0)  # one more
     return tokens
 
