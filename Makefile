@@ -1,8 +1,11 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+COLAB ?= .venv-colab
+COLAB_TESTS ?= tests/colab tests/notebook tests/views tests/model tests/edits tests/rules tests/cases
+NODE_MODULES := labextension/node_modules/.package-lock.json
 
-.PHONY: lab test lint docs install
+.PHONY: lab test test-colab lint lint-extension extension wheel screenshot docs install
 
 lab: install
 	$(BIN)/jupyter lab examples
@@ -10,18 +13,47 @@ lab: install
 test: install
 	$(BIN)/pytest -q -n 2 --dist worksteal
 
+# The package is not installed there, since one of the tests installs it as a user would.
+test-colab: $(COLAB)/installed
+	PYTHONPATH="$(CURDIR)" $(COLAB)/bin/python -m pytest -q -n 2 --dist worksteal $(COLAB_TESTS)
+
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+lint-extension: $(NODE_MODULES)
+	cd labextension && npm run lint
+
+extension: install $(NODE_MODULES)
+	cd labextension && PATH="$(abspath $(BIN)):$$PATH" npm run build
+	$(BIN)/python scripts/extension_stamp.py > labextension/prebuilt.sha256
+
+wheel: install
+	$(BIN)/python -m build --wheel --no-isolation
+
+screenshot: install
+	PYTHONPATH=tests $(BIN)/python scripts/screenshot.py docs/panel.png
+
 docs: install
 	$(BIN)/python -m tfdebug_ext.rules.pages > docs/rules.md
 
 install: $(VENV)/installed
 
-$(VENV)/installed: pyproject.toml
+# An editable install copies the built extension, so a new build is installed again.
+$(VENV)/installed: pyproject.toml labextension/prebuilt.sha256
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+$(NODE_MODULES): labextension/package-lock.json
+	cd labextension && npm ci --no-audit --no-fund
+
+$(COLAB)/bin/python:
+	micromamba create --quiet --yes --prefix "$(abspath $(COLAB))" --channel conda-forge python=3.13 pip
+
+$(COLAB)/installed: tests/colab/pins.txt | $(COLAB)/bin/python
+	$(COLAB)/bin/python -m pip install --quiet --no-compile --requirement $< \
+		pygraphviz build hatchling playwright pytest pytest-xdist
 	touch $@

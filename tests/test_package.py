@@ -1,9 +1,12 @@
+import json
+import runpy
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+EXTENSION = ROOT / "labextension"
 
 CELL_THAT_IMPORTS_TENSORFLOW = '''
 import sys
@@ -42,3 +45,17 @@ def test_the_wheel_works_on_its_own_with_nothing_on_the_path(tmp_path):
     )
     package = tmp_path / "tfdebug_ext" / "__init__.py"
     assert done.stdout.splitlines()[-1] == f"{package} False unsupported-op True"
+
+    (installed,) = tmp_path.glob("*.data/data/share/jupyter/labextensions/tfdebug-ext")
+    entry = json.loads((installed / "package.json").read_text())["jupyterlab"]["_build"]["load"]
+    assert (installed / entry).is_file()
+    assert files_in(installed) == files_in(EXTENSION / "prebuilt")
+
+
+def files_in(folder):
+    return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
+
+
+def test_the_built_extension_is_as_new_as_its_sources():
+    stamp = runpy.run_path(ROOT / "scripts" / "extension_stamp.py")["stamp"]()
+    assert (EXTENSION / "prebuilt.sha256").read_text().strip() == stamp, "Run `make extension`."

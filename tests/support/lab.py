@@ -5,19 +5,21 @@ import json
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 START_SECONDS = 120
-PATIENCE_MS = 180_000
+PATIENCE_MS = int(os.environ.get("BROWSER_PATIENCE_MS", 180_000))
+PREBUILT = Path(__file__).parents[2] / "labextension" / "prebuilt"
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
 _SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
-    "notebook-extension/tracker": {"windowingMode": "none"},
 }
 
 
@@ -40,8 +42,14 @@ def browser():
 
 
 @contextlib.contextmanager
-def server(folder):
-    """Serve `folder / "notebooks"` on loopback, and yield a function from a path to its address."""
+def server(folder, python=sys.executable, classic=False):
+    """Serve `folder / "notebooks"` on loopback, and yield a function from a path to its address.
+
+    The one server has JupyterLab under `lab/` and Notebook 7 under `notebooks/`.
+    """
+    (folder / "notebooks").mkdir(exist_ok=True)
+    # An editable install copies the extension, and that copy may be older than the checkout's.
+    shutil.copytree(PREBUILT, folder / "data" / "labextensions" / "tfdebug-ext")
     for plugin, values in _SETTINGS.items():
         path = folder / "settings" / "@jupyterlab" / f"{plugin}.jupyterlab-settings"
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -51,13 +59,18 @@ def server(folder):
         "JUPYTER_RUNTIME_DIR": "runtime",
         "JUPYTERLAB_SETTINGS_DIR": "settings",
         "JUPYTERLAB_WORKSPACES_DIR": "workspaces",
+        "JUPYTER_PATH": "data",
+        "JUPYTER_DATA_DIR": "user-data",
         "IPYTHONDIR": "ipython",
     }
     token = secrets.token_hex()
-    command = [sys.executable, "-m", "jupyterlab", "--no-browser", "--ip=127.0.0.1", "--port=0"]
-    command += ["--LabApp.extension_manager=readonly", f"--IdentityProvider.token={token}"]
+    command = [python, "-m", "notebook" if classic else "jupyterlab", "--no-browser"]
+    command += ["--ip=127.0.0.1", f"--port={_free_port()}"]
+    if not classic:
+        command += ["--LabApp.extension_manager=readonly", "--LabApp.expose_app_in_browser=True"]
     command += ["--allow-root"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     environment = os.environ | {name: str(folder / place) for name, place in places.items()}
+    environment["JUPYTER_TOKEN"] = token
     with (folder / "server.log").open("w") as log:
         process = subprocess.Popen(
             command, cwd=folder / "notebooks", env=environment, stdout=log, stderr=log
@@ -70,17 +83,16 @@ def server(folder):
             process.wait(60)
 
 
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 def _port(folder, process):
     deadline = time.monotonic() + START_SECONDS
     while process.poll() is None and time.monotonic() < deadline:
-        for record in (folder / "runtime").glob("jpserver-*.json"):
+        for record in (folder / "runtime").glob("*server-*.json"):
             with contextlib.suppress(json.JSONDecodeError):
                 return json.loads(record.read_text())["port"]
         time.sleep(0.2)
     pytest.fail((folder / "server.log").read_text())
-
-
-def run_all(page):
-    expect(page.get_by_text("| Idle")).to_be_visible()
-    page.get_by_role("menuitem", name="Run", exact=True).click()
-    page.get_by_role("menu").get_by_text("Run All Cells", exact=True).click()

@@ -3,23 +3,16 @@ from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
+from support.graphs import chain
 
 from tfdebug_ext.model.finding import Finding, Step
 from tfdebug_ext.model.fix import Edit, Fix
-from tfdebug_ext.model.graph import Drawing, Graph, Mark, Node, NodeRef, Port, TensorType
+from tfdebug_ext.model.graph import Drawing, Mark, NodeRef
 from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.source import Frame, Source
 from tfdebug_ext.views import dot, folding, html, layout, picture, text
 
 HOSTILE = '<script>alert(1)</script>"&\\N\x1b[2J'
-TENSOR = (TensorType("float32", (None, 3)),)
-
-
-def chain(names):
-    nodes = [Node("x", "Placeholder", (), TENSOR)]
-    for name in names:
-        nodes.append(Node(name, "Relu", (Port(nodes[-1].name, 0),), TENSOR))
-    return Graph(1, "f", tuple(nodes), ("x",), (Port(nodes[-1].name, 0),))
 
 
 def groups(svg, kind):

@@ -21,6 +21,8 @@ class Applied:
     old: dict[int, Source] = field(default_factory=dict)
     new: dict[int, Source] = field(default_factory=dict)
     undo: ExitStack = field(default_factory=ExitStack)
+    run: str | None = None
+    """The report whose fixes these are, where a front end asked for them."""
 
 
 def _names(names: Iterable[str]) -> str:

@@ -10,8 +10,10 @@ import ipywidgets
 from IPython.display import display
 
 from tfdebug_ext.model.fix import Fix
+from tfdebug_ext.notebook import hosts
 from tfdebug_ext.notebook.applying import Applied
 from tfdebug_ext.notebook.check import Result
+from tfdebug_ext.notebook.graph_widget import GraphWidget
 from tfdebug_ext.views import html
 from tfdebug_ext.views.wording import fix_name
 
@@ -42,12 +44,17 @@ class Buttons:
                 self._apply_buttons.append(button)
                 label = f"<b>{fix_name(report, finding, index)}:</b> {html.prose(fix.title)}"
                 rows.append(ipywidgets.HBox([button, ipywidgets.HTML(label)]))
-        box = ipywidgets.VBox([*rows, ipywidgets.HBox([self._gpu, self._undo]), self._output])
+        tools = [self._gpu, self._undo]
+        below = [self._output]
+        if self._result.atlas:
+            graph = GraphWidget(self._result.atlas)
+            tools.insert(0, graph.toggle)
+            below.insert(0, graph.box)
+        box = ipywidgets.VBox([*rows, ipywidgets.HBox(tools), *below])
         view = {"version_major": 2, "version_minor": 0, "model_id": box.model_id}
         fallback = "The buttons need a running kernel, and a front end that shows widgets."
-        display(
-            {"application/vnd.jupyter.widget-view+json": view, "text/plain": fallback}, raw=True
-        )
+        bundle = {"application/vnd.jupyter.widget-view+json": view, "text/plain": fallback}
+        display(bundle | {hosts.BUTTONS_MIME: {}}, raw=True)
 
     def _button(self, label: str, action: Callable[[], None]) -> ipywidgets.Button:
         def click(_: object) -> None:

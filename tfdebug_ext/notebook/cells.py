@@ -133,6 +133,10 @@ class Cells:
         earlier = (self.current(source) for source, _ in self._history())
         return (*(source for source in earlier if source.cell != checked.cell), checked)
 
+    def editor_cell(self, number: int | None) -> str | None:
+        """The front end's id for the cell. Unknown if it ran before the extension was loaded."""
+        return self._editor_cells.get(number or 0)
+
     def was_edited(self, source: Source) -> bool:
         """Has the editor's cell been run with another text since, or been given another fix?"""
         editor_cell = self._editor_cells.get(source.cell or 0)

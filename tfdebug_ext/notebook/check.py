@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import uuid
 import weakref
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -16,6 +17,7 @@ from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.source import Source
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.notebook import hosts
+from tfdebug_ext.notebook.atlas import Atlas
 from tfdebug_ext.notebook.cells import Cells
 from tfdebug_ext.notebook.options import Options
 from tfdebug_ext.rules import engine, overview
@@ -38,6 +40,9 @@ class Result:
     """Released when the next check begins."""
     changed: tuple[str, ...] = ()
     not_restorable: tuple[str, ...] = ()
+    atlas: Atlas | None = None
+    run: str = field(default_factory=lambda: uuid.uuid4().hex)
+    """Names this result to a front end. Cell numbers repeat after a restart; this does not."""
 
 
 def user_names(shell: Any) -> dict[str, Any]:
@@ -132,8 +137,12 @@ class Check:
         if self._watch is None:
             return Result(report, options)
         try:
-            report = engine.diagnose(*self._watch.results(blank, user_names(self._shell), error))
-            return self._result(report, self._watch.layers(), failed=error is not None)
+            trace, probe = self._watch.results(blank, user_names(self._shell), error)
+            report = engine.diagnose(trace, probe)
+            result = self._result(report, self._watch.layers(), failed=error is not None)
+            if report.drawings:
+                result.atlas = Atlas(report, trace, probe, self._watch.graphs())
+            return result
         except Exception as fault:
             return unchecked(f"The diagnosis met {own_fault(fault)}.")
         finally:

@@ -4,11 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import builtins
+import html
 import sys
 from collections.abc import Callable
 from typing import Any
 
 REPORT_MIME = "application/vnd.tfdebug-ext.report+json"
+BUTTONS_MIME = "application/vnd.tfdebug-ext.buttons+json"
+"""The JupyterLab extension has buttons of its own, and draws an output of this type as nothing."""
+
+
+def in_colab() -> bool:
+    return "google.colab" in sys.modules
 
 
 def has_front_end(shell: Any) -> bool:
@@ -21,13 +28,25 @@ def rewrite_running_cell(shell: Any, text: str) -> bool:
     Never call this from a button: the request rides on the next execute reply, and so would
     overwrite whichever cell the user runs next. Colab ignores `replace`, and adds a cell.
     """
-    if not has_front_end(shell) or "google.colab" in sys.modules:
+    if not has_front_end(shell) or in_colab():
         return False
     # Without `clear_output`, classic Notebook wipes the report along with the old text.
     shell.payload_manager.write_payload(
         {"source": "set_next_input", "text": text, "replace": True, "clear_output": False}
     )
     return True
+
+
+def add_cell_button(text: str) -> str:
+    """HTML that adds a cell in Colab. The call is undocumented, and may go away."""
+    if not in_colab():
+        return ""
+    script = (
+        "const notebook = window.google?.colab?.notebook;"
+        "if (notebook?.addCell) notebook.addCell(this.dataset.code, 'code');"
+        "else this.textContent = 'Copy the text above instead';"
+    )
+    return f'<button data-code="{html.escape(text)}" onclick="{script}">Add as a new cell</button>'
 
 
 def can_run_again(shell: Any, text: str) -> bool:
@@ -40,7 +59,7 @@ def can_run_again(shell: Any, text: str) -> bool:
 
 
 def gpu_advice() -> str:
-    if "google.colab" in sys.modules:
+    if in_colab():
         return " In Colab, choose Runtime > Change runtime type, and pick a GPU."
     return ""
 

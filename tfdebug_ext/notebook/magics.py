@@ -65,7 +65,7 @@ def load(shell: Any) -> None:
     magics = TfCheck(shell)
     shell.register_magics(magics)
     shell.input_transformers_cleanup.append(transform)
-    shell.events.register("pre_run_cell", magics.session.cells.started)
+    shell.events.register("pre_run_cell", magics.session.cell_started)
     shell.events.register("post_run_cell", magics.session.cell_finished)
 
 
@@ -73,7 +73,7 @@ def unload(shell: Any) -> None:
     if (magics := shell.magics_manager.registry.pop("TfCheck", None)) is None:
         return
     magics.session.close()
-    shell.events.unregister("pre_run_cell", magics.session.cells.started)
+    shell.events.unregister("pre_run_cell", magics.session.cell_started)
     shell.events.unregister("post_run_cell", magics.session.cell_finished)
     cleanup = shell.input_transformers_cleanup
     cleanup[:] = [step for step in cleanup if getattr(step, "__module__", None) != __name__]

@@ -11,15 +11,49 @@ from IPython.display import display
 from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.source import Source
 from tfdebug_ext.notebook import hosts
-from tfdebug_ext.views import html, picture, text
+from tfdebug_ext.notebook.cells import Cells
+from tfdebug_ext.notebook.check import Result
+from tfdebug_ext.views import html, picture, text, wording
+from tfdebug_ext.views.picture import Picture
 
 
-def show_report(shell: Any, report: Report) -> None:
+def show_report(shell: Any, cells: Cells, result: Result) -> None:
+    report = result.report
     bundle: dict[str, Any] = {"text/plain": text.to_text(report)}
     if hosts.has_front_end(shell):
         pictures = [picture.render(drawing) for drawing in report.drawings]
-        bundle |= {"text/html": html.to_html(report, pictures), hosts.REPORT_MIME: report.to_dict()}
+        bundle["text/html"] = html.to_html(report, pictures)
+        bundle[hosts.REPORT_MIME] = report.to_dict() | {
+            "panel": _for_panel(cells, result, pictures)
+        }
     display(bundle, raw=True)
+
+
+def _for_panel(cells: Cells, result: Result, pictures: Sequence[Picture]) -> dict[str, Any]:
+    """What the JupyterLab extension would otherwise have to work out for itself."""
+    report = result.report
+    places = {
+        id(fix): [number, index]
+        for number, finding in enumerate(report.findings)
+        for index, fix in enumerate(finding.fixes)
+    }
+    return {
+        "run": result.run,
+        "verdict": wording.verdict(report),
+        "cell_ids": [cells.editor_cell(source.cell) for source in report.sources],
+        "safe_fixes": [places[id(fix)] for fix in report.first_fixes(safe_only=True)],
+        "pictures": [
+            {
+                "key": str(drawn.function),
+                "title": drawn.title,
+                "description": drawn.description,
+                "findings": [
+                    n for n, found in enumerate(report.findings) if found.function == drawn.function
+                ],
+            }
+            for drawn in pictures
+        ],
+    }
 
 
 def say(sentences: Sequence[str]) -> None:
@@ -33,6 +67,7 @@ def hand_over(sources: Iterable[Source], remark: str) -> None:
     for source in sources:
         heading = f"{source.label} {remark}:"
         markup = f'<div style="font-size:13px">{html.prose(heading)}</div>{html.block(source.text)}'
+        markup += hosts.add_cell_button(source.text)
         display({"text/plain": f"{heading}\n\n{source.text}", "text/html": markup}, raw=True)
 
 

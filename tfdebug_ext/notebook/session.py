@@ -12,7 +12,7 @@ from IPython.core.error import UsageError
 
 from tfdebug_ext.model.fix import ChangedCellError, Fix
 from tfdebug_ext.model.report import Report
-from tfdebug_ext.model.source import Source
+from tfdebug_ext.model.source import Source, source_hash
 from tfdebug_ext.notebook import applying, hosts, options, output
 from tfdebug_ext.notebook.applying import Applied
 from tfdebug_ext.notebook.cells import Cells
@@ -20,6 +20,8 @@ from tfdebug_ext.notebook.check import Check, Result
 from tfdebug_ext.notebook.options import Options
 
 MAX_ROUNDS = 3
+MAX_RESULTS = 100
+UNDONE = "Undone: the notebook's names, classes and layers are as they were before the fix."
 _AWAITS = "The cell uses `await`, so only you can run it again."
 _UNCHANGED = "still holds the old code. To keep the fix, replace it with"
 _last_report: Report | None = None
@@ -27,6 +29,10 @@ _last_report: Report | None = None
 
 def last_report() -> Report | None:
     return _last_report
+
+
+class RefusedError(Exception):
+    """Its text tells the user why nothing was done."""
 
 
 @dataclass(eq=False)
@@ -44,6 +50,9 @@ class _Again:
     options: Options
     rounds_left: int
     applied: Applied | None
+    retrace: bool = True
+    replaces: Source | None = None
+    """The checked cell as it read before the fix, where the front end runs it as a new cell."""
 
 
 class Session:
@@ -52,9 +61,25 @@ class Session:
         self.cells = Cells(shell)
         self._running: _Running | None = None
         self._again: _Again | None = None
+        self._awaited: tuple[str, _Again] | None = None
+        """The hash of a cell that the front end is about to run, and how to check it."""
         self._result: Result | None = None
+        self.results: dict[str, Result] = {}
+        """Those that a notebook may still be showing, by `Result.run`."""
         self._applied: Applied | None = None
         self._show_traceback = contextlib.ExitStack()
+
+    def cell_started(self, info: Any) -> None:
+        self.cells.started(info)
+        if self._running or not (running := self.cells.running):
+            return
+        if self._awaited and self._awaited[0] == running[1].hash:
+            self._again, self._awaited = self._awaited[1], None
+            if (applied := self._again.applied) and (old := self._again.replaces):
+                # After an undo the old report is current again, though its cell has run since.
+                applied.undo.callback(self.cells.revise, replace(old, cell=running[1].cell))
+        if self._again and not _is_checked(info.raw_cell):
+            self.begin("")
 
     def begin(self, line: str) -> None:
         """The first statement of a checked cell."""
@@ -70,7 +95,7 @@ class Session:
         check = Check(self.shell, self.cells, running[1], chosen)
         self._running = _Running(check, running[0])
         self._hold_back_traceback(self._running)
-        check.start(retrace=self._again is not None)
+        check.start(retrace=self._again is not None and self._again.retrace)
 
     def _hold_back_traceback(self, running: _Running) -> None:
         """Whether to fold the traceback is known only once the cell has been diagnosed."""
@@ -106,9 +131,14 @@ class Session:
     def cell_finished(self, outcome: Any) -> None:
         info = getattr(outcome, "info", None)
         try:
-            if self._running and (outcome is None or info is self._running.info):
+            ours = self._running is not None and (outcome is None or info is self._running.info)
+            invalid = info is not None and outcome.error_before_exec is not None
+            if ours and not invalid:
                 self._finish(outcome)
-            elif info is not None and outcome.error_before_exec and _is_checked(info.raw_cell):
+            elif info is not None and invalid and (ours or _is_checked(info.raw_cell)):
+                if ours or self._running is None:
+                    self.close()
+                    self._again = None
                 source = (self.cells.running or (None, Source("")))[1]
                 summary = "The cell is not valid Python, so it was neither run nor checked."
                 self._publish(
@@ -139,7 +169,17 @@ class Session:
     def _publish(self, result: Result) -> None:
         global _last_report
         self._result, _last_report = result, result.report
-        output.show_report(self.shell, result.report)
+        self._keep(result)
+        output.show_report(self.shell, self.cells, result)
+
+    def _keep(self, result: Result) -> None:
+        """A cell shows at most one report for each round, so its older results can go."""
+        self.results[result.run] = result
+        editor = self.cells.editor_cell
+        own = editor(result.report.cell)
+        same = [run for run, r in self.results.items() if own and editor(r.report.cell) == own]
+        for run in {*same[: -MAX_ROUNDS - 1], *list(self.results)[:-MAX_RESULTS]}:
+            del self.results[run]
 
     def _fix_unattended(self, result: Result, again: _Again | None, outcome: Any) -> bool:
         """One round of `--fix` or `--fix-all`. True if the cell was run again."""
@@ -179,15 +219,23 @@ class Session:
     def _apply(self, result: Result, fixes: Sequence[Fix], applied: Applied, again: _Again) -> Any:
         """IPython's result of running the fixed cell, or None if the fixes were refused."""
         try:
-            output.say(applying.apply(self.shell, self.cells, result, fixes, applied))
-        except ChangedCellError as error:
-            output.say([f"Not applied: {error} Check the cell again."])
+            output.say(self._prepare(result, fixes, applied))
+        except RefusedError as error:
+            output.say([str(error)])
             return None
-        except Exception as error:
-            output.say([f"Not applied, and nothing was changed: the edited code raised {error!r}."])
-            return None
-        self._applied = applied
         return self._run_again(result, again)
+
+    def _prepare(self, result: Result, fixes: Sequence[Fix], applied: Applied) -> list[str]:
+        try:
+            told = applying.apply(self.shell, self.cells, result, fixes, applied)
+        except ChangedCellError as error:
+            raise RefusedError(f"Not applied: {error} Check the cell again.") from None
+        except Exception as error:
+            raise RefusedError(
+                f"Not applied, and nothing was changed: the edited code raised {error!r}."
+            ) from None
+        self._applied = applied
+        return told
 
     def _run_again(self, result: Result, again: _Again) -> Any:
         source = self.cells.current(result.report.source(result.report.cell))
@@ -224,18 +272,48 @@ class Session:
 
     def undo(self, applied: Applied | None = None) -> bool:
         """Take back the newest fix, provided that it is `applied` if that is given."""
-        if self._applied is None or applied not in (None, self._applied):
-            output.say(
-                ["Only the newest fix can be undone." if applied else "There is no fix to undo."]
-            )
+        try:
+            applied = self.take_back(applied)
+        except RefusedError as error:
+            output.say([str(error)])
             return False
-        applied, self._applied = self._applied, None
-        applied.undo.close()
-        output.say(
-            ["Undone: the notebook's names, classes and layers are as they were before the fix."]
-        )
+        output.say([UNDONE])
         output.hand_over(applied.old.values(), "read as follows before the fix")
         return True
+
+    def take_back(self, applied: Applied | None) -> Applied:
+        if self._applied is None or applied not in (None, self._applied):
+            raise RefusedError(
+                "Only the newest fix can be undone." if applied else "There is no fix to undo."
+            )
+        applied, self._applied, self._awaited = self._applied, None, None
+        applied.undo.close()
+        return applied
+
+    # For a front end that rewrites and runs the cell itself
+
+    @property
+    def newest_fix(self) -> Applied | None:
+        return self._applied
+
+    def await_fixed(self, result: Result, fixes: Sequence[Fix]) -> tuple[Applied, list[str]]:
+        """Prepare the kernel as for any fix. Also returns what to tell the user."""
+        applied, old = Applied(run=result.run), result.report.source(result.report.cell)
+        told = self._prepare(result, fixes, applied)
+        again = _Again(replace(result.options, fix=None), 0, applied, replaces=old)
+        self._awaited = applied.new.get(old.cell or 0, old).hash, again
+        return applied, told
+
+    def await_check(self, text: str, on_gpu: bool) -> None:
+        """Check this cell when it next runs, whether or not it starts with the magic."""
+        self._awaited = None
+        if on_gpu:
+            magic = text.lstrip().partition("\n")[0] if _is_checked(text) else ""
+            chosen = options.parse(magic.removeprefix("%%tfcheck"))
+            again = _Again(replace(chosen, device="GPU:0", fix=None), 0, None)
+            self._awaited = source_hash(text), again
+        elif not _is_checked(text):
+            self._awaited = source_hash(text), _Again(Options(), 0, None, retrace=False)
 
 
 def _is_checked(raw_cell: str) -> bool:

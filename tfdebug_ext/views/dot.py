@@ -70,7 +70,12 @@ def type_label(tensor: TensorType) -> str:
 
 def to_dot(drawing: Drawing) -> str:
     outline = Outline(drawing)
-    view = fold(outline)
+    view = fold(outline).view(outline)
+    return view_to_dot(outline, view, {s: f"n{index}" for index, s in enumerate(view.walk())})
+
+
+def view_to_dot(outline: Outline, view: Shown, names: dict[Shown, str]) -> str:
+    """Each box's name is its `id` in the SVG."""
     dot = graphviz.Digraph(
         graph_attr={"fontname": _FONT, "fontsize": "11", "bgcolor": "white", "pad": "0.15"}
         | {"ranksep": "0.16", "nodesep": "0.22", "newrank": "true"},
@@ -78,7 +83,6 @@ def to_dot(drawing: Drawing) -> str:
         edge_attr={"fontname": _FONT, "fontsize": "9", "fontcolor": _GREY, "color": "#8c959f"}
         | {"arrowsize": "0.6"},
     )
-    names: dict[Shown, str] = {shown: f"n{index}" for index, shown in enumerate(view.walk())}
     for child in view.children:
         _draw(dot, child, names)
     owner = {
@@ -133,10 +137,11 @@ def _edge(dot: graphviz.Digraph, tail: str, head: str, links: list[Link]) -> Non
 def _draw(dot: graphviz.Digraph, shown: Shown, names: dict[Shown, str]) -> None:
     box = shown.members[0]
     if shown.children:
-        prefix, frame, fill, line = _CLUSTERS[box.kind]
+        _, frame, fill, line = _CLUSTERS[box.kind]
         with dot.subgraph(name=f"cluster_{names[shown]}") as cluster:
-            title = _title(prefix, box) + (f" ({box.detail})" if box.detail else "")
+            title = title_of(shown) + (f" ({box.detail})" if box.detail else "")
             cluster.attr(label=f"<{_escape(title, 52)}>", labelloc="t", labeljust="l", margin="7")
+            cluster.attr(id=names[shown])
             cluster.attr(style=frame, fillcolor=fill, color=line, fontcolor=_GREY, fontsize="10")
             if box.mark:
                 look = LOOKS[box.mark.kind]
@@ -152,16 +157,15 @@ def _draw(dot: graphviz.Digraph, shown: Shown, names: dict[Shown, str]) -> None:
     if len(inner) > 1:
         ops = sum(not b.children for b in inner)
         prefix, _, fill, line = _CLUSTERS["scope" if len(shown.members) > 1 else box.kind]
-        title, detail = _title(prefix, box), f"{ops:,} op" + "s" * (ops > 1)
-        if len(shown.members) > 1:
-            title = _run_title(shown.members)
+        title, detail = title_of(shown), f"{ops:,} op" + "s" * (ops > 1)
         style = {"shape": "folder", "style": "filled"}
         fill, line = ("#e9ecf1", "#8c959f") if not prefix else (fill, line)
     elif box.kind in ("input", "output"):
         style, fill = {"shape": "box", "style": "filled"}, "#39424e"
         style["fontcolor"], line = "white", fill
     if mark is None:
-        dot.node(names[shown], _label(title, detail), fillcolor=fill, color=line, **style)
+        name = names[shown]
+        dot.node(name, _label(title, detail), id=name, fillcolor=fill, color=line, **style)
     else:
         _highlight(dot, names[shown], title, mark, detail if len(inner) > 1 else "")
 
@@ -175,7 +179,11 @@ def _run_title(members: list[Box]) -> str:
     return first + (", " if len(titles) == 2 else " … ") + last
 
 
-def _title(prefix: str, box: Box) -> str:
+def title_of(shown: Shown) -> str:
+    box = shown.members[0]
+    if shown.members[1:]:
+        return _run_title(shown.members)
+    prefix = _CLUSTERS[box.kind][0] if box.children else ""
     arm = box.parent is not None and box.parent.kind == box.kind == "branch"
     return box.title if arm else prefix + box.title
 
@@ -185,6 +193,7 @@ def _highlight(dot: graphviz.Digraph, name: str, title: str, mark: Mark, detail:
     dot.node(
         name,
         _label(f"{look.symbol} {title}", mark.caption, detail, bold=not mark.harmless),
+        id=name,
         fillcolor=look.fill,
         color=look.line,
         penwidth="1" if mark.harmless else "1.8",

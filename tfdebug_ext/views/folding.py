@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
+from typing import NamedTuple
 
 from tfdebug_ext.views.outline import Box, Outline
 
@@ -40,7 +41,16 @@ class Shown:
         return sum(not shown.children for shown in self.walk())
 
 
-def fold(outline: Outline) -> Shown:
+class Folding(NamedTuple):
+    opened: set[Box]
+    focus: set[Box]
+    """Boxes that are never merged with their neighbours."""
+
+    def view(self, outline: Outline) -> Shown:
+        return _view(outline.root, self.opened, self.focus)
+
+
+def fold(outline: Outline) -> Folding:
     root = outline.root
     neighbours = defaultdict(list)
     for link in outline.links:
@@ -73,7 +83,7 @@ def fold(outline: Outline) -> Shown:
         trial = _view(root, *wider)
         if trial.size <= limit or (box.mark and box.size <= ROOM * 2 and trial.size <= MAX_BOXES):
             view, (opened, focus) = trial, wider
-    return view
+    return Folding(opened, focus)
 
 
 def _is_worth_opening(box: Box, view: Shown) -> bool:

@@ -115,13 +115,17 @@ def _fix(name: str, fix: Fix, report: Report, is_open: bool) -> str:
 def _picture(picture: Picture, is_open: bool) -> str:
     if picture.svg is None:
         return f'<div style="{_QUIET}">{prose(picture.description)}</div>'
-    data = base64.b64encode(picture.svg.encode()).decode()
+    return _details(f"Graph of {prose(f'`{picture.title}`')}", image(picture), is_open)
+
+
+def image(picture: Picture) -> str:
+    """The JupyterLab extension finds a saved picture by its class, so it is stored only once."""
+    data = base64.b64encode((picture.svg or "").encode()).decode()
     # A picture shrinks to fit the page, but not so far that its words cannot be read.
     size = f"max-width:100%;min-width:{round(picture.width * 0.6)}px"
     frame = "border:1px solid #c9ced6;border-radius:4px;margin:4px 0"
-    image = (
-        f'<img src="data:image/svg+xml;base64,{data}" alt="{escape(picture.description)}" '
-        f'width="{picture.width}" style="{size};{frame}">'
+    return (
+        f'<div style="overflow:auto"><img class="tfcheck-picture-{picture.function}" '
+        f'src="data:image/svg+xml;base64,{data}" alt="{escape(picture.description)}" '
+        f'width="{picture.width}" style="{size};{frame}"></div>'
     )
-    title = f"Graph of {prose(f'`{picture.title}`')}"
-    return _details(title, f'<div style="overflow:auto">{image}</div>', is_open)

@@ -25,6 +25,8 @@ class Box:
     children: list[Box] = field(default_factory=list)
     parent: Box | None = None
     essential: bool = False
+    node: NodeRef | None = None
+    """The op that the box stands for. A name scope has none."""
 
     def add(self, child: Box) -> Box:
         child.parent = self
@@ -85,7 +87,8 @@ class Outline:
         )
         for index, (port, wire) in enumerate(zip(graph.outputs, results, strict=True)):
             title = "result" if len(results) == 1 else f"result {index}"
-            box = shared or self.root.add(Box("output", title, essential=True))
+            ref = NodeRef(graph.key, port.node)
+            box = shared or self.root.add(Box("output", title, essential=True, node=ref))
             self._connect(wire, box, graph.by_name[port.node].outputs[port.slot])
         if graph.outputs:
             self._prune()
@@ -119,7 +122,8 @@ class Outline:
         wires: dict[str, list[_Wire]] = {}
         passed = dict(zip(graph.inputs, given or (), strict=False))
         for node in graph.nodes:
-            mark = self._marks.get(NodeRef(graph.key, node.name))
+            ref = NodeRef(graph.key, node.name)
+            mark = self._marks.get(ref)
             # A loop gains inputs when it is differentiated, from ops that were made after it.
             inputs = [wires[p.node][p.slot] if p.node in wires else _Wire() for p in node.inputs]
             made = None if mark else self._undrawn(node, graph, inputs, passed)
@@ -127,9 +131,11 @@ class Outline:
             if made is None and node.bodies and (mark is None or mark.kind == "fault"):
                 scope = self._scope(group, node.name)
                 made = self._expand_bodies(node, scope, inputs)
-                scope.children[-1].mark, scope.children[-1].essential = mark, mark is not None
+                frame = scope.children[-1]
+                frame.mark, frame.essential, frame.node = mark, mark is not None, ref
             if made is None:
                 box = self._op(node, group, mark)
+                box.node = ref
                 for port, wire in zip(node.inputs, inputs, strict=True):
                     self._connect(wire, box, graph.by_name[port.node].outputs[port.slot])
                 if node.name in passed:
@@ -246,7 +252,9 @@ def _tidy(box: Box) -> None:
         if child.kind == "scope" and len(child.children) == 1:
             (only,) = child.children
             if only.kind == "op":
-                only.detail = "" if child.title.lower() == only.title.lower() else child.title
+                frames = (outer.title for outer in box.upward() if outer.kind in ("loop", "branch"))
+                is_repeat = child.title.lower() == only.title.lower() or child.title in frames
+                only.detail = only.detail if is_repeat else child.title
             elif only.kind != "call":
                 only.title = f"{child.title}/{only.title}"
             child = only

@@ -34,7 +34,9 @@ def render(drawing: Drawing) -> Picture:
     marks = Counter(LOOKS[mark.kind].name for mark in drawing.marks)
     highlights = ", ".join(f"{name} ({count})" for name, count in marks.items())
     description = f"Graph of {title}" + (f". Highlighted: {highlights}" if highlights else "")
+    return Picture(key, title, description, svg, width_of(svg))
+
+
+def width_of(svg: str) -> int:
     points = re.search(r'width="([\d.]+)pt"', svg)
-    return Picture(
-        key, title, description, svg, round(float(points[1] if points else 0) * PIXELS_PER_POINT)
-    )
+    return round(float(points[1] if points else 0) * PIXELS_PER_POINT)

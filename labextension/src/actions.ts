@@ -1,0 +1,242 @@
+/** What the user can do to a notebook: check, apply, undo, and go to a line. */
+
+import { ICellModel, ICodeCellModel } from '@jupyterlab/cells';
+import { CodeMirrorEditor } from '@jupyterlab/codemirror';
+import { NotebookActions } from '@jupyterlab/notebook';
+import { EditorView } from '@codemirror/view';
+
+import { fixedCells, sameText } from './edits';
+import { ask } from './kernel';
+import { Applied, Entry, Notice, Reports } from './notebook';
+import { Choice, chosenFixes, Location, Source, sourceOf } from './report';
+
+const NOT_RUN =
+  'The code is rewritten, but has not run: the kernel that made this report is gone, ' +
+  'and its variables with it.';
+
+type Outcome = Pick<Notice, 'lines' | 'needsRun'> | null;
+
+/** One action at a time. Its outcome, or the reason for refusing it, becomes the notice. */
+async function act(reports: Reports, cellId: string, work: () => Promise<Outcome>): Promise<void> {
+  if (reports.busy) {
+    return;
+  }
+  reports.update({ notice: { cellId, kind: 'working', lines: ['Waiting for the kernel…'] } });
+  try {
+    const outcome = await work();
+    reports.update({ notice: outcome && { cellId, kind: 'done', ...outcome } });
+  } catch (error) {
+    reports.update({ notice: { cellId, kind: 'refused', lines: [(error as Error).message] } });
+  }
+}
+
+function run(reports: Reports, cells: ICellModel[]): void {
+  const notebook = reports.panel.content;
+  const widgets = notebook.widgets.filter(widget => cells.some(c => c.id === widget.model.id));
+  void NotebookActions.runCells(notebook, widgets, reports.session);
+}
+
+/** As one step of the cell's own undo history, touching only the span that differs. */
+function rewrite(cell: ICodeCellModel, text: string): void {
+  const shared = cell.sharedModel;
+  const [old, next] = [shared.getSource(), text].map(each => Array.from(each));
+  const shorter = Math.min(old.length, next.length);
+  let head = 0;
+  let tail = 0;
+  while (head < shorter && old[head] === next[head]) {
+    head++;
+  }
+  while (head + tail < shorter && old.at(-1 - tail) === next.at(-1 - tail)) {
+    tail++;
+  }
+  const history = (shared as { undoManager?: { stopCapturing(): void } }).undoManager;
+  history?.stopCapturing();
+  shared.updateSource(
+    old.slice(0, head).join('').length,
+    old.slice(0, old.length - tail).join('').length,
+    next.slice(head, next.length - tail).join(''),
+  );
+  history?.stopCapturing();
+}
+
+/** Why these fixes cannot be applied, or null if they can. */
+export function obstacle(reports: Reports, entry: Entry, choices: Choice[]): string | null {
+  const edits = chosenFixes(entry.report, choices).flatMap(fix => fix.edits);
+  const cell = reports.cellWithId(entry.cell.id);
+  if (!cell) {
+    return 'This cell has been removed.';
+  }
+  const current = { ...entry, cell };
+  const targets = edits.map(edit => reports.cellOf(current, sourceOf(entry.report, edit.cell)!));
+  if (reports.panel.model?.readOnly || targets.some(c => c?.getMetadata('editable') === false)) {
+    return 'The cell is read-only.';
+  }
+  return reports.outdated(current, [entry.report.cell, ...edits.map(edit => edit.cell)]);
+}
+
+export function apply(reports: Reports, entry: Entry, choices: Choice[]): Promise<void> {
+  const { report } = entry;
+  return act(reports, entry.cell.id, async () => {
+    let reason = obstacle(reports, entry, choices);
+    if (reason) {
+      throw new Error(`Not applied. ${reason}`);
+    }
+    const live = reports.isLive(report.panel.run) ? report.panel.run : null;
+    let texts = fixedCells(report, chosenFixes(report, choices));
+    let lines = [NOT_RUN];
+    if (live) {
+      // The kernel gives edits to earlier cells their effect, and keeps the trained weights.
+      const answer = await ask(reports.session, 'apply', { run: live, fixes: choices });
+      if ((reason = obstacle(reports, entry, choices))) {
+        await ask(reports.session, 'undo', { run: live });
+        throw new Error(`Not applied. ${reason}`);
+      }
+      texts = new Map(Object.entries(answer.cells).map(([n, text]) => [Number(n), text]));
+      lines = answer.told;
+    }
+    const cell = reports.cellWithId(entry.cell.id)!;
+    const changes = [...texts].map(([number, text]) => {
+      const target = reports.cellOf({ ...entry, cell }, sourceOf(report, number)!)!;
+      const before = target.sharedModel.getSource();
+      const after = text.trimEnd() + before.slice(before.trimEnd().length);
+      rewrite(target, after);
+      return { cellId: target.id, before, after };
+    });
+    const { executionCount } = cell;
+    const outputs = cell.outputs.toJSON();
+    const applied = { cellId: cell.id, run: live, changes, outputs, executionCount, runs: 0 };
+    reports.update({ applied });
+    if (live) {
+      run(reports, [cell]);
+    }
+    if (changes.some(change => change.cellId === cell.id)) {
+      // With the cursor in the cell, Ctrl+Z is at hand.
+      reports.activate(cell);
+      reports.panel.content.mode = 'edit';
+    }
+    return { lines, needsRun: !live };
+  });
+}
+
+function textOf(reports: Reports, cellId: string): string | undefined {
+  return reports.cellWithId(cellId)?.sharedModel.getSource();
+}
+
+/** True once the user has taken the edit back in the editor, which the kernel cannot know. */
+export function isTextRestored(reports: Reports, applied: Applied): boolean {
+  return applied.changes.every(each => sameText(textOf(reports, each.cellId) ?? '', each.before));
+}
+
+export function hasRunSinceFix(reports: Reports): boolean {
+  const applied = reports.applied;
+  return applied !== null && applied.runs > 1 && reports.isLive(applied.run);
+}
+
+export async function undo(reports: Reports): Promise<void> {
+  const applied = reports.applied;
+  if (!applied) {
+    return;
+  }
+  const isUntouched = () =>
+    applied.changes.every(({ cellId, before, after }) => {
+      const text = textOf(reports, cellId) ?? before;
+      return sameText(text, before) || sameText(text, after);
+    });
+  return act(reports, applied.cellId, async () => {
+    if (!isUntouched()) {
+      throw new Error('Not undone: that would lose what you have typed since the fix.');
+    }
+    let lines = ['Undone.'];
+    const cell = reports.cellWithId(applied.cellId);
+    if (reports.isLive(applied.run)) {
+      lines = (await ask(reports.session, 'undo', { run: applied.run })).told;
+      if (cell) {
+        cell.sharedModel.setOutputs(applied.outputs);
+        cell.executionCount = applied.executionCount;
+      }
+    }
+    for (const { cellId, before, after } of applied.changes) {
+      if (sameText(textOf(reports, cellId) ?? '', after)) {
+        rewrite(reports.cellWithId(cellId)!, before);
+      }
+    }
+    reports.update({ applied: null });
+    return { lines };
+  });
+}
+
+/** Run a cell under a check. Its text stays as it is. */
+export function check(reports: Reports, cell: ICodeCellModel, gpu: boolean): Promise<void> {
+  return act(reports, cell.id, async () => {
+    await reports.session.ready;
+    await ask(reports.session, 'check', { text: cell.sharedModel.getSource(), gpu });
+    run(reports, [cell]);
+    return null;
+  });
+}
+
+/** Bring a new kernel as far as a cell, and check that cell. */
+export function runUpTo(reports: Reports, cellId: string): Promise<void> {
+  return act(reports, cellId, async () => {
+    const cell = reports.cellWithId(cellId);
+    if (cell) {
+      await ask(reports.session, 'check', { text: cell.sharedModel.getSource(), gpu: false });
+      run(reports, reports.cells.slice(0, reports.cells.indexOf(cell) + 1));
+    }
+    return null;
+  });
+}
+
+/** Scroll to a line. The keyboard stays where it is, so that the user can go on to the next. */
+export async function goTo(
+  reports: Reports,
+  entry: Entry,
+  location: Location,
+  source: Source | undefined = sourceOf(entry.report, location.cell),
+  cellId?: string | null,
+): Promise<void> {
+  const cell = (source && reports.cellOf(entry, source, cellId)) ?? entry.cell;
+  const notebook = reports.panel.content;
+  const widget = notebook.widgets.find(each => each.model.id === cell.id);
+  if (!widget) {
+    return;
+  }
+  const focused = document.activeElement as HTMLElement | null;
+  const fits = source && sameText(cell.sharedModel.getSource(), source.text);
+  reports.update({ spot: fits ? { cellId: cell.id, text: source.text, location } : null });
+  notebook.mode = 'command';
+  reports.activate(cell);
+  widget.inputHidden = false;
+  if (!fits || !widget.inViewport) {
+    await notebook.scrollToCell(widget).catch(() => undefined);
+  }
+  await widget.ready;
+  if (fits && widget.editor instanceof CodeMirrorEditor) {
+    const view = widget.editor.editor;
+    const { from } = view.state.doc.line(Math.min(location.line || 1, view.state.doc.lines));
+    const effects = EditorView.scrollIntoView(from, { y: 'nearest', yMargin: 120 });
+    view.dispatch({ selection: { anchor: from }, effects });
+  }
+  focused?.focus({ preventScroll: true });
+}
+
+export async function goToCell(reports: Reports, cell: ICellModel): Promise<void> {
+  reports.activate(cell);
+  await reports.panel.content.scrollToItem(reports.cells.indexOf(cell)).catch(() => undefined);
+}
+
+export function showFinding(reports: Reports, entry: Entry, finding: number): Promise<void> {
+  reports.select(entry, finding);
+  return goTo(reports, entry, entry.report.findings[finding].location);
+}
+
+/** Go to the notebook's next or previous finding, wrapping round. */
+export async function stepFinding(reports: Reports, step: 1 | -1): Promise<void> {
+  const all = reports.entries.flatMap(entry => entry.report.findings.map((_, n) => ({ entry, n })));
+  const now = reports.selection;
+  const at = all.findIndex(({ entry, n }) => entry === now?.entry && n === now.finding);
+  const next = at < 0 ? all.at(step > 0 ? 0 : -1) : all.at((at + step) % all.length);
+  if (next) {
+    await showFinding(reports, next.entry, next.n);
+  }
+}

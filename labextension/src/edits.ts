@@ -1,0 +1,83 @@
+/** The text that a fix makes, and its diff. Both come from the edits, so they cannot disagree. */
+
+import { Fix, Report, sourceOf } from './report';
+
+/** Hosts add and strip trailing white space. */
+export function sameText(a: string, b: string): boolean {
+  return a.trimEnd() === b.trimEnd();
+}
+
+/** Python counts code points, and JavaScript UTF-16 units. */
+export function slicePoints(text: string, start: number, end?: number): string {
+  return Array.from(text).slice(start, end).join('');
+}
+
+/** The whole new text of each edited cell, by its number. */
+export function fixedCells(report: Report, fixes: Fix[]): Map<number, string> {
+  const all = fixes.flatMap(fix => fix.edits);
+  const edits = [...new Map(all.map(edit => [JSON.stringify(edit), edit])).values()];
+  edits.sort((a, b) => a.cell - b.cell || a.start - b.start || a.end - b.end || a.order - b.order);
+  const fixed = new Map<number, string>();
+  for (const cell of new Set(edits.map(edit => edit.cell))) {
+    const old = sourceOf(report, cell)!.text;
+    let text = '';
+    let position = 0;
+    for (const edit of edits.filter(each => each.cell === cell)) {
+      text += slicePoints(old, position, edit.start) + edit.text;
+      position = edit.end;
+    }
+    fixed.set(cell, text + slicePoints(old, position));
+  }
+  return fixed;
+}
+
+export interface DiffLine {
+  kind: 'same' | 'added' | 'removed' | 'gap';
+  text: string;
+}
+
+const MAX_TABLE = 4_000_000;
+
+/** The changed lines, with one line around each change. */
+export function diff(before: string, after: string): DiffLine[] {
+  const lines = align(before.trimEnd().split('\n'), after.trimEnd().split('\n'));
+  const changed = (n: number) => (lines[n]?.kind ?? 'same') !== 'same';
+  const shown: DiffLine[] = [];
+  let last = -1;
+  lines.forEach((line, n) => {
+    if (changed(n - 1) || changed(n) || changed(n + 1)) {
+      if (shown.length && last < n - 1) {
+        shown.push({ kind: 'gap', text: '⋯' });
+      }
+      shown.push(line);
+      last = n;
+    }
+  });
+  return shown;
+}
+
+/** By longest common subsequence. A cell too long for its table is matched greedily. */
+function align(a: string[], b: string[]): DiffLine[] {
+  const width = b.length + 1;
+  const fits = a.length * width <= MAX_TABLE;
+  const common = new Uint32Array(fits ? (a.length + 1) * width : 0);
+  const at = (i: number, j: number) => common[i * width + j] ?? 0;
+  for (let i = fits ? a.length - 1 : -1; i >= 0; i--) {
+    for (let j = b.length - 1; j >= 0; j--) {
+      common[i * width + j] =
+        a[i] === b[j] ? at(i + 1, j + 1) + 1 : Math.max(at(i + 1, j), at(i, j + 1));
+    }
+  }
+  const lines: DiffLine[] = [];
+  for (let i = 0, j = 0; i < a.length || j < b.length;) {
+    if (a[i] === b[j]) {
+      lines.push({ kind: 'same', text: a[i++] });
+      j++;
+    } else if (j === b.length || (i < a.length && at(i + 1, j) >= at(i, j + 1))) {
+      lines.push({ kind: 'removed', text: a[i++] });
+    } else {
+      lines.push({ kind: 'added', text: b[j++] });
+    }
+  }
+  return lines;
+}

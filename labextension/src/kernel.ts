@@ -1,0 +1,113 @@
+/** Puts questions to `tfdebug_ext.notebook.panel`, in silent requests that leave no history. */
+
+import { ISessionContext } from '@jupyterlab/apputils';
+
+import { Choice, Location, Source } from './report';
+
+export interface Part {
+  id: string;
+  title: string;
+  state: 'op' | 'folded' | 'open';
+  parent: string | null;
+}
+
+export interface View {
+  svg: string;
+  parts: Part[];
+  trace: number;
+  traces: string[];
+  /** Only the kernel reads this. */
+  folding: unknown;
+  target: string | null;
+}
+
+export interface Move {
+  trace?: number;
+  folding?: unknown;
+  finding?: number;
+  open?: string;
+  fold?: string;
+  reveal?: string;
+}
+
+export interface Row {
+  name: string;
+  value: string;
+  good: boolean | null;
+}
+
+export interface Details {
+  title: string;
+  rows: Row[];
+  attributes: Row[];
+  note?: string;
+  place: { location: Location; source: Source; cell_id: string | null } | null;
+}
+
+/** Each question's arguments, and its answer. */
+interface Questions {
+  runs: [object, { runs: string[] }];
+  check: [{ text: string; gpu: boolean }, object];
+  apply: [{ run: string; fixes: Choice[] }, { cells: Record<string, string>; told: string[] }];
+  undo: [{ run: string }, { told: string[] }];
+  view: [{ run: string } & Move, View];
+  search: [{ run: string; trace: number; query: string }, { total: number; matches: string[] }];
+  describe: [{ run: string; trace: number; part: string }, Details];
+}
+
+const ENTRY = "__import__('importlib').import_module('tfdebug_ext.notebook.panel').answer";
+const ATTEMPTS = 4;
+
+type Evaluated =
+  | { status: 'ok'; data: Record<string, { refused?: string }> }
+  | { status: 'error'; ename: string; evalue: string };
+
+/** Rejects with an error whose message is meant for the user. */
+export async function ask<K extends keyof Questions>(
+  session: ISessionContext,
+  question: K,
+  given: Questions[K][0],
+): Promise<Questions[K][1]> {
+  // A JSON string is also a Python string literal, so nothing in the request is run as code.
+  const literal = JSON.stringify(JSON.stringify({ ask: question, ...given }));
+  const evaluated = await evaluate(session, `${ENTRY}(${literal})`);
+  if (evaluated?.status === 'error') {
+    throw new Error(
+      evaluated.ename === 'ModuleNotFoundError'
+        ? `Install tfdebug-ext in this kernel's environment (${evaluated.evalue}).`
+        : `The kernel raised ${evaluated.ename}: ${evaluated.evalue}`,
+    );
+  }
+  const answer = evaluated?.data['application/json'];
+  if (!answer || answer.refused) {
+    throw new Error(answer?.refused ?? 'tfcheck needs an IPython kernel.');
+  }
+  return answer as Questions[K][1];
+}
+
+async function evaluate(
+  session: ISessionContext,
+  expression: string,
+): Promise<Evaluated | undefined> {
+  // A cell that fails aborts every request that is waiting behind it.
+  for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
+    const kernel = session.session?.kernel;
+    if (!kernel) {
+      throw new Error('This notebook has no kernel.');
+    }
+    const request = {
+      code: '',
+      silent: true,
+      store_history: false,
+      stop_on_error: false,
+      user_expressions: { answer: expression },
+    };
+    const reply = await kernel.requestExecute(request).done.catch(() => {
+      throw new Error('The kernel stopped before it answered.');
+    });
+    if (reply.content.status === 'ok') {
+      return reply.content.user_expressions?.answer as unknown as Evaluated | undefined;
+    }
+  }
+  throw new Error('The kernel did not answer. Try again.');
+}

@@ -1,0 +1,256 @@
+/** The reports in one notebook, and how each stands to the cells and the kernel as they are now. */
+
+import { ISessionContext } from '@jupyterlab/apputils';
+import { ICellModel, ICodeCellModel, isCodeCellModel } from '@jupyterlab/cells';
+import { IOutput } from '@jupyterlab/nbformat';
+import { NotebookActions, NotebookPanel } from '@jupyterlab/notebook';
+import { IRenderMime } from '@jupyterlab/rendermime';
+import { Signal } from '@lumino/signaling';
+
+import { sameText } from './edits';
+import { ask } from './kernel';
+import { Location, Picture, read, Reading, Report, REPORT_MIME, Source } from './report';
+
+/** A report in the outputs of a cell. */
+export interface Entry {
+  cell: ICodeCellModel;
+  report: Report;
+  pictures: Picture[];
+}
+
+export interface Selection {
+  entry: Entry;
+  finding: number | null;
+  /** False where the finding is only the report's first. */
+  byUser: boolean;
+}
+
+/** What the last action did, or why it did nothing. */
+export interface Notice {
+  cellId: string;
+  kind: 'working' | 'done' | 'refused';
+  lines: string[];
+  /** The cells were rewritten but not run. */
+  needsRun?: boolean;
+}
+
+export interface Applied {
+  cellId: string;
+  /** Null if no kernel took part. */
+  run: string | null;
+  changes: { cellId: string; before: string; after: string }[];
+  outputs: IOutput[];
+  executionCount: number | null;
+  /** How many cells have been sent to the kernel since, counting the fixed one. */
+  runs: number;
+}
+
+/** A line that the user was sent to. */
+export interface Spot {
+  cellId: string;
+  text: string;
+  location: Location;
+}
+
+const SETTLE_MS = 40;
+const readings = new WeakMap<IRenderMime.IMimeModel, Reading | null>();
+
+/** Null for any other output. An output copies its data on each access, so this is cached. */
+export function readingOf(output: IRenderMime.IMimeModel): Reading | null {
+  if (!readings.has(output)) {
+    const data = output.data;
+    readings.set(output, REPORT_MIME in data ? read(data) : null);
+  }
+  return readings.get(output) ?? null;
+}
+
+export class Reports {
+  readonly changed = new Signal<this, void>(this);
+  /** The newest report of each cell, in the notebook's order. */
+  entries: Entry[] = [];
+  unreadable: { cell: ICodeCellModel; problem: string }[] = [];
+  notice: Notice | null = null;
+  applied: Applied | null = null;
+  spot: Spot | null = null;
+  /** Counts selections, so that choosing the same finding again shows it again. */
+  selections = 0;
+
+  private chosen: { cellId: string; report: Report; finding: number | null } | null = null;
+  private live = new Map<string, boolean>();
+  private links = new Map<string, string>();
+  private timer = 0;
+  private movingActiveCell = false;
+
+  constructor(readonly panel: NotebookPanel) {
+    panel.context.model.contentChanged.connect(this.scanSoon, this);
+    panel.context.model.cells.changed.connect(this.scanSoon, this);
+    panel.content.activeCellChanged.connect(this.followActiveCell, this);
+    NotebookActions.executionScheduled.connect((_, { notebook }) => {
+      if (notebook === panel.content && this.applied) {
+        this.applied.runs++;
+      }
+    }, this);
+    this.session.statusChanged.connect(this.followKernel, this);
+    this.session.kernelChanged.connect(() => {
+      this.live.clear();
+      this.scanSoon();
+    }, this);
+    void Promise.all([panel.context.ready, this.session.ready]).then(() => this.scanSoon());
+    panel.disposed.connect(() => Signal.clearData(this));
+  }
+
+  get session(): ISessionContext {
+    return this.panel.sessionContext;
+  }
+
+  get cells(): ICellModel[] {
+    return Array.from(this.panel.model?.cells ?? []);
+  }
+
+  get busy(): boolean {
+    return this.notice?.kind === 'working';
+  }
+
+  get selection(): Selection | null {
+    const entry = this.entryOf(this.chosen?.cellId) ?? this.entries[0];
+    if (!entry) {
+      return null;
+    }
+    const first = entry.report.findings.length ? 0 : null;
+    const kept = this.chosen?.report === entry.report ? this.chosen.finding : null;
+    return { entry, finding: kept ?? first, byUser: kept !== null };
+  }
+
+  select(entry: Entry, finding: number | null): void {
+    this.chosen = { cellId: entry.cell.id, report: entry.report, finding };
+    this.selections++;
+    this.changed.emit();
+  }
+
+  update(change: Partial<Pick<Reports, 'notice' | 'applied' | 'spot'>>): void {
+    Object.assign(this, change);
+    this.changed.emit();
+  }
+
+  /** Make a cell the active one, without selecting its report. */
+  activate(cell: ICellModel): void {
+    this.movingActiveCell = true;
+    this.panel.content.activeCellIndex = this.cells.indexOf(cell);
+    this.panel.content.deselectAll();
+    this.movingActiveCell = false;
+  }
+
+  /** Moving a cell makes a new model with the same id. */
+  cellWithId(id: string | null | undefined): ICodeCellModel | undefined {
+    return this.cells.filter(isCodeCellModel).find(cell => cell.id === id);
+  }
+
+  entryOf(cellId: string | undefined): Entry | undefined {
+    return this.entries.find(entry => entry.cell.id === cellId);
+  }
+
+  /** The cell that a source came from, whether or not it has been edited since. */
+  cellOf(entry: Entry, source: Source, hint?: string | null): ICodeCellModel | undefined {
+    const { cell: own, panel, sources } = entry.report;
+    if (source.cell === null || source.cell === own) {
+      return source.cell === null ? undefined : entry.cell;
+    }
+    const key = `${panel.run} ${source.cell}`;
+    const id = hint ?? panel.cell_ids[sources.indexOf(source)];
+    // The kernel has no id for a cell that ran before the extension was loaded.
+    const alike = this.cells
+      .filter(isCodeCellModel)
+      .filter(cell => sameText(cell.sharedModel.getSource(), source.text));
+    const found =
+      this.cellWithId(id) ??
+      this.cellWithId(this.links.get(key)) ??
+      alike.find(cell => cell.executionCount === source.cell) ??
+      alike[0];
+    if (found && panel.run) {
+      this.links.set(key, found.id);
+    }
+    return found;
+  }
+
+  /** Why the report no longer describes these cells, or null if it still does. */
+  outdated(entry: Entry, numbers?: (number | null)[]): string | null {
+    for (const source of entry.report.sources) {
+      if (source.cell !== null && (numbers?.includes(source.cell) ?? true)) {
+        const cell = this.cellOf(entry, source);
+        const name = source.cell === entry.report.cell ? 'This cell' : `In [${source.cell}]`;
+        if (!cell || !sameText(cell.sharedModel.getSource(), source.text)) {
+          return `${name} has been ${cell ? 'edited' : 'removed or edited'} since this report.`;
+        }
+      }
+    }
+    return null;
+  }
+
+  /** Whether the running kernel made this run. It is taken to have, until the kernel answers. */
+  isLive(run: string | null): run is string {
+    const status = this.session.session?.kernel?.status ?? 'dead';
+    return run !== null && status !== 'dead' && this.live.get(run) !== false;
+  }
+
+  private scanSoon(): void {
+    this.timer ||= window.setTimeout(() => {
+      this.timer = 0;
+      if (!this.panel.isDisposed) {
+        this.scan();
+      }
+    }, SETTLE_MS);
+  }
+
+  private scan(): void {
+    const known = new Set(this.entries.map(entry => entry.report.panel.run));
+    this.entries = [];
+    this.unreadable = [];
+    for (const cell of this.cells.filter(isCodeCellModel)) {
+      const reading = readingsOf(cell).at(-1);
+      if (reading && 'problem' in reading) {
+        this.unreadable.push({ cell, problem: reading.problem });
+      } else if (reading) {
+        this.entries.push({ cell, ...reading });
+      }
+    }
+    const fresh = this.entries.filter(entry => !known.has(entry.report.panel.run));
+    if (fresh.length === 1) {
+      this.chosen = { cellId: fresh[0].cell.id, report: fresh[0].report, finding: null };
+    }
+    this.changed.emit();
+    void this.askWhichAreLive();
+  }
+
+  private followActiveCell(): void {
+    const entry = this.entryOf(this.panel.content.activeCell?.model.id);
+    if (entry && !this.movingActiveCell && entry.report !== this.selection?.entry.report) {
+      this.select(entry, null);
+    }
+  }
+
+  private followKernel(_: ISessionContext, status: string): void {
+    if (['restarting', 'autorestarting', 'dead'].includes(status)) {
+      this.live.forEach((_, run) => this.live.set(run, false));
+      this.notice = null;
+    }
+    this.scanSoon();
+  }
+
+  private async askWhichAreLive(): Promise<void> {
+    const runs = this.entries.flatMap(entry => entry.report.panel.run ?? []);
+    const unknown = runs.filter(run => !this.live.has(run));
+    const status = this.session.session?.kernel?.status;
+    if (!unknown.length || (status !== 'idle' && status !== 'unknown')) {
+      return;
+    }
+    unknown.forEach(run => this.live.set(run, true));
+    const answer = await ask(this.session, 'runs', {}).catch(() => ({ runs: [] as string[] }));
+    unknown.forEach(run => this.live.set(run, answer.runs.includes(run)));
+    this.changed.emit();
+  }
+}
+
+function readingsOf(cell: ICodeCellModel): Reading[] {
+  const outputs = Array.from({ length: cell.outputs.length }, (_, n) => cell.outputs.get(n));
+  return outputs.flatMap(output => (output.type === 'display_data' && readingOf(output)) || []);
+}

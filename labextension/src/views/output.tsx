@@ -1,0 +1,156 @@
+/** A report under its cell. */
+
+import { IRenderMime, IRenderMimeRegistry } from '@jupyterlab/rendermime';
+import { ReactWidget } from '@jupyterlab/ui-components';
+import { Widget } from '@lumino/widgets';
+import * as React from 'react';
+
+import { readingOf, Reports } from '../notebook';
+import { BUTTONS_MIME, Picture, Report, REPORT_MIME } from '../report';
+import { Explanation, Fixes, Home, LastAction, Place, ReportButtons } from './finding';
+import { Summary, Tag } from './finding';
+import { Banner, Button, Icon, Prose, useSignal } from './parts';
+
+/** Below the rank of the widget view and the HTML that share an output with ours. */
+const RANK = -20;
+
+/** Only notebooks get these. A console has no cells to rewrite, so it keeps the widgets. */
+export function addRenderers(
+  rendermime: IRenderMimeRegistry,
+  reports: Reports,
+  explore: () => void,
+): void {
+  const add = (mimeType: string, createRenderer: () => IRenderMime.IRenderer) =>
+    rendermime.addFactory({ safe: true, mimeTypes: [mimeType], createRenderer }, RANK);
+  add(REPORT_MIME, () => new ReportRenderer(reports, explore));
+  add(BUTTONS_MIME, () => new Nothing());
+}
+
+class Nothing extends Widget implements IRenderMime.IRenderer {
+  async renderModel(): Promise<void> {
+    this.addClass('tfcheck-nothing');
+  }
+}
+
+class ReportRenderer extends ReactWidget implements IRenderMime.IRenderer {
+  private model: IRenderMime.IMimeModel | null = null;
+
+  constructor(
+    private reports: Reports,
+    private explore: () => void,
+  ) {
+    super();
+    // The notebook's own keys would take Enter and the arrows from our buttons.
+    this.node.dataset.lmSuppressShortcuts = 'true';
+  }
+
+  async renderModel(model: IRenderMime.IMimeModel): Promise<void> {
+    this.model = model;
+    this.update();
+  }
+
+  render(): React.ReactElement | null {
+    const reading = this.model && readingOf(this.model);
+    if (reading && 'problem' in reading) {
+      return (
+        <div className="tfcheck">
+          <Banner kind="warning">{reading.problem}</Banner>
+        </div>
+      );
+    }
+    return reading && <Output {...reading} reports={this.reports} explore={this.explore} />;
+  }
+}
+
+interface OutputProps {
+  reports: Reports;
+  report: Report;
+  pictures: Picture[];
+  explore(): void;
+}
+
+function Output({ reports, report, pictures, explore }: OutputProps): React.ReactElement {
+  useSignal(reports.changed);
+  const entry = reports.entries.find(each => each.report === report);
+  const home: Home = entry ? { reports, entry } : null;
+  const outdated = entry && reports.outdated(entry);
+  const graphs = (finding: number | null) =>
+    pictures
+      .filter(picture => (picture.findings[0] ?? null) === finding)
+      .map(picture => <Graph key={picture.key} picture={picture} open={finding !== null} />);
+  return (
+    <section className="tfcheck tfcheck-output tfcheck-stack" aria-label="tfcheck report">
+      {entry && reports.notice?.cellId === entry.cell.id && <LastAction reports={reports} />}
+      {outdated && <Banner kind="warning">{outdated}</Banner>}
+      <div className={`tfcheck-heading ${report.checked ? 'tfcheck-clean' : 'tfcheck-info'}`}>
+        {!report.findings.length && <Icon name={report.checked ? 'clean' : 'info'} />}
+        <b>{report.panel.verdict}</b>
+      </div>
+      {report.findings.map((finding, n) => (
+        <div key={n} className={`tfcheck-finding tfcheck-stack tfcheck-${finding.severity}`}>
+          <div className="tfcheck-heading">
+            <Icon name={finding.severity} />
+            <div>
+              <b className="tfcheck-message">
+                <Prose text={finding.message} />
+              </b>
+              <div className="tfcheck-row">
+                <Tag finding={finding} />
+                <Place home={home} location={finding.location} />
+              </div>
+            </div>
+          </div>
+          <Explanation home={home} finding={finding} />
+          <div className="tfcheck-columns">
+            {finding.fixes.length > 0 && (
+              <div className="tfcheck-stack">
+                <Fixes home={home} report={report} finding={n} />
+              </div>
+            )}
+            {graphs(n)}
+          </div>
+        </div>
+      ))}
+      <Summary report={report} />
+      {graphs(null)}
+      {entry && (
+        <div className="tfcheck-row">
+          {pictures.length > 0 && (
+            <Button
+              label="Explore the graph"
+              onClick={() => {
+                reports.select(entry, null);
+                explore();
+              }}
+            />
+          )}
+          <ReportButtons reports={reports} entry={entry} />
+        </div>
+      )}
+    </section>
+  );
+}
+
+/** An SVG in an `<img>` can neither run nor load anything. */
+function Graph({ picture, open }: { picture: Picture; open: boolean }): React.ReactElement {
+  const { svg, description } = picture;
+  const address = React.useMemo(() => `data:image/svg+xml,${encodeURIComponent(svg ?? '')}`, [svg]);
+  if (svg === null) {
+    return (
+      <div className="tfcheck-quiet">
+        <Prose text={description} />
+      </div>
+    );
+  }
+  const points = Number(/width="([\d.]+)pt"/.exec(svg)?.[1] ?? 0);
+  return (
+    <details open={open}>
+      <summary>
+        Graph of <code>{picture.title}</code>
+      </summary>
+      <div className="tfcheck-picture">
+        <img src={address} alt={description} style={{ width: points, minWidth: points * 0.6 }} />
+      </div>
+    </details>
+  );
+}
