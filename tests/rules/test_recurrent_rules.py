@@ -144,3 +144,21 @@ def test_switching_pfor_off_is_no_alarm_where_it_is_needed(nb, forward):
         jacobian(tf.ones(3));
         """,
     )
+
+
+def test_a_gradient_penalty_through_cudnn(nb):
+    source = """
+        critic = keras.Sequential([keras.Input((3, 1)), keras.layers.LSTM(2)])
+        @tf.function
+        def penalty_gradient(x):
+            with tf.GradientTape() as outer:
+                with tf.GradientTape() as inner:
+                    inner.watch(x)
+                    score = critic(x)
+                penalty = tf.reduce_sum({} ** 2)
+            return outer.gradient(penalty, critic.weights)
+        penalty_gradient(tf.ones((1, 3, 1)));
+    """
+    quiet(nb, source.format("score"), "--target gpu")
+    (finding,) = nb.check(source.format("inner.gradient(score, x)"), "--target gpu").alarms
+    assert finding.message.endswith("cannot be differentiated twice")

@@ -139,8 +139,12 @@ def test_a_crash_of_the_compiler_is_a_finding_and_the_kernel_lives(nb):
     assert ran.error is None
     assert ran.rules == ["growing-tensorarray"], ran.output
     assert "would end the kernel" in ran.alarms[0].explanation
-    fixed = ran.report.fixed_cells()[2].replace("@tf.function", "@tf.function(jit_compile=True)")
-    assert not nb.run(fixed.replace("plain =", "compiled =")).rules
+
+    source = nb.cells[-1].replace("@tf.function", "@tf.function(jit_compile=True)")
+    ran = nb.attempt(source.replace(" --target xla", "").replace("plain =", "compiled ="))
+    assert "tfcheck did not run it" in ran.error
+    assert (ran.rules, ran.report.explains_error) == (["growing-tensorarray"], True)
+    assert not nb.run(ran.report.fixed_cells()[3]).rules
     assert nb.value("float(compiled)") == pytest.approx(nb.value("float(plain)"))
 
 

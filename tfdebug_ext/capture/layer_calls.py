@@ -53,6 +53,7 @@ class LayerCalls:
                 mask=(self._graphs.ref(mask), call.mask.value_index) if mask is not None else None,
                 node=self._node(call, output),
                 vectorized=is_rnn(call.layer) and self._vectorized(call),
+                differentiated_twice=is_rnn(call.layer) and id(call) in self._differentiated_twice,
                 learns=notable and not call.training and self._learns(call),
                 also_trains=notable and self._also_trains(call),
             )
@@ -95,3 +96,10 @@ class LayerCalls:
             for key in calls:
                 found.setdefault(key, []).append(gradient)
         return found
+
+    @cached_property
+    def _differentiated_twice(self) -> set[int]:
+        """The calls whose gradient ops are differentiated in turn."""
+        through = (op for gradient in self._root.gradients for op in gradient.through)
+        forward = (op for op in map(self._origins.forward_op, through) if op is not None)
+        return {id(call) for op in forward for call in self._origins.layer_calls(op)}

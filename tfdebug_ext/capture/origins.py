@@ -67,12 +67,15 @@ class Origins:
             op = self._graphs.callers.get(id(op.graph))
         return found
 
+    def forward_op(self, op: Any) -> Any:
+        """The op whose gradient this op is part of, or None."""
+        return self._forward_ops.get(id(op.graph), {}).get(self._graphs.position(op))
+
     def _step_back(self, op: Any) -> tuple[Any, bool] | None:
         """The op that this one was derived from, and whether by pfor or as its gradient."""
         if isinstance(op._original_op, tf.Operation) and "pfor" in op.name:
             return op._original_op, True
-        forward = self._forward_ops.get(id(op.graph), {}).get(self._graphs.position(op))
-        if forward is not None:
+        if (forward := self.forward_op(op)) is not None:
             return None if self._in_custom_gradient(op) else (forward, False)
         if op.type == "ZerosLike" and self._made_by_machinery(op):
             return op.inputs[0].op, False  # The tape's stand-in for an output that has no gradient.

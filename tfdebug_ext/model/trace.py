@@ -109,6 +109,7 @@ class LayerCall:
     """The op that stands for the call in a picture."""
     vectorized: bool
     """pfor works on this call, or on a gradient through it."""
+    differentiated_twice: bool
     learns: bool
     """A gradient through this call updates the weights of the model that it belongs to."""
     also_trains: bool

@@ -2,8 +2,9 @@
 
 Keras picks cuDNN by itself whenever it sees a GPU and the layer's arguments allow it, so code that
 works on a CPU can fail or crawl there. In a graph, cuDNN refuses a mask that is not padded on the
-right or that has an empty row. XLA has no kernel for it, and pfor loops over it row by row. With
-`--target gpu` all this is predicted without a GPU, from the masks of the first 16 calls.
+right or that has an empty row. It has no second derivative, XLA has no kernel for it, and pfor
+loops over it row by row. With `--target gpu` all this is predicted without a GPU, from the masks
+of the first 16 calls.
 
 ## Broken
 
@@ -101,6 +102,9 @@ def _finding(
         if _is_compiled(call, trace, probe):
             sentence = "The function is compiled, and XLA has no kernel for cuDNN."
             problems["xla"] = (call, "cannot be compiled", sentence)
+        if call.differentiated_twice:
+            sentence = "Its gradient has no gradient, which a penalty or a Hessian needs."
+            problems["twice"] = (call, "cannot be differentiated twice", sentence)
         if call.vectorized:
             sentence = "pfor cannot vectorize cuDNN, and silently runs it once for each row."
             problems["pfor"] = (call, "cannot be vectorized", sentence)

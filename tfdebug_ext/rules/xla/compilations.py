@@ -20,6 +20,7 @@ _EXAMINED: weakref.WeakKeyDictionary[Trace, list[Compilation]] = weakref.WeakKey
 class Compilation:
     function: Function
     graph: Graph
+    name: str
     why: str
     """The opening of an explanation: why XLA gets this graph."""
     failure: Failure | None = None
@@ -28,10 +29,6 @@ class Compilation:
     unconfirmed: tuple[Blocker, ...] = ()
     """In the registry's view, where lowering could not settle it."""
     problem: str | None = None
-
-    @property
-    def name(self) -> str:
-        return self.function.name if self.graph.key == self.function.key else self.graph.name
 
     @property
     def severity(self) -> Severity:
@@ -82,7 +79,10 @@ def _of_function(function: Function, trace: Trace, probe: Probe) -> Iterator[Com
         if switches.is_switched_off(found):
             return
     for index, graph in enumerate(compiled_graphs(function, probe.graph(function.key))):
-        compilation = Compilation(function, graph, _why(function, graph, trace, probe))
+        nested = graph.key != function.key and probe.definition(graph.key)
+        name = graph.name if nested else function.name
+        why = _why(f"`{name}`", function, graph, trace, probe)
+        compilation = Compilation(function, graph, name, why)
         asks = function.predicted or trace.target == "aot"
         if asks or refusal or not function.ran:
             node = refusal.node if refusal else None
@@ -93,8 +93,7 @@ def _of_function(function: Function, trace: Trace, probe: Probe) -> Iterator[Com
         yield _for_a_gpu(compilation, probe) if trace.target == "gpu" else compilation
 
 
-def _why(function: Function, graph: Graph, trace: Trace, probe: Probe) -> str:
-    name = f"`{function.name if graph.key == function.key else graph.name}`"
+def _why(name: str, function: Function, graph: Graph, trace: Trace, probe: Probe) -> str:
     if trace.target == "aot":
         return f"tfcompile would hand {name} to XLA, knowing only the shapes of its arguments"
     if function.predicted and trace.target == "gpu":
