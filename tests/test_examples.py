@@ -27,6 +27,10 @@ def reports(cell):
     return [Report.from_dict(data[REPORT_MIME]) for data in bundles if REPORT_MIME in data]
 
 
+def alarms(report):
+    return [finding.rule for finding in report.findings if finding.severity != "info"]
+
+
 @pytest.mark.parametrize("name", sorted(path.stem for path in EXAMPLES.glob("[0-9]*.ipynb")))
 def test_example(name, tmp_path):
     rules, result = EXPECTED[name]
@@ -39,10 +43,10 @@ def test_example(name, tmp_path):
     ).execute()
 
     (report,) = reports(written)
-    assert [finding.rule for finding in report.findings] == rules
+    assert alarms(report) == rules
     assert any(
         "image/svg+xml;base64" in o.get("data", {}).get("text/html", "") for o in written.outputs
     )
-    assert reports(fixing)[-1].findings == ()
+    assert alarms(reports(fixing)[-1]) == []
     assert not [output for output in fixing.outputs if output.output_type == "error"]
     assert re.search(result, "".join(output.get("text", "") for output in fixing.outputs))

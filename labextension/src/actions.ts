@@ -11,8 +11,8 @@ import { Applied, Entry, Notice, Reports } from './notebook';
 import { Choice, chosenFixes, Location, Source, sourceOf } from './report';
 
 const NOT_RUN =
-  'The code is rewritten, but has not run: the kernel that made this report is gone, ' +
-  'and its variables with it.';
+  'The code is rewritten, but has not run, since this kernel did not make the report. ' +
+  'Running the notebook builds its models afresh.';
 
 type Outcome = Pick<Notice, 'lines' | 'needsRun'> | null;
 

@@ -36,6 +36,18 @@ export interface DiffLine {
   text: string;
 }
 
+/** The indentation that a changed line shares with the changed lines next to it. */
+export function sharedIndent(lines: DiffLine[], at: number): number {
+  let least = Infinity;
+  for (const step of [-1, 1]) {
+    for (let n = at; ['added', 'removed'].includes(lines[n]?.kind); n += step) {
+      const indent = lines[n].text.search(/\S/);
+      least = indent < 0 ? least : Math.min(least, indent);
+    }
+  }
+  return least === Infinity ? 0 : least;
+}
+
 const MAX_TABLE = 4_000_000;
 
 /** The changed lines, with one line around each change. */

@@ -63,14 +63,16 @@ export class Underlines {
       return { destroy: () => this.changed.disconnect(slot) };
     });
     const decorations = EditorView.decorations.of(view => {
-      const ranges = placed(view.state.doc).flatMap<Range<Decoration>>(mark => {
+      const ranges = placed(view.state.doc).flatMap<Range<Decoration>>((mark, n, all) => {
         if (!mark.finding) {
           return Decoration.line({ class: 'tfcheck-spot' }).range(mark.line.from);
         }
         const look = Decoration.mark({
           class: `tfcheck-underline tfcheck-${mark.finding.severity}`,
         });
-        return mark.from < mark.to ? look.range(mark.from, mark.to) : [];
+        // A report's errors come first, so the gravest of the findings on one span draws it.
+        const isFirst = n === all.findIndex(each => each.from === mark.from && each.to === mark.to);
+        return isFirst && mark.from < mark.to ? look.range(mark.from, mark.to) : [];
       });
       return Decoration.set(ranges, true);
     });

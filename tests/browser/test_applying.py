@@ -113,6 +113,16 @@ def _has_gpu(bench):
     return bench.value("tf.config.list_physical_devices('GPU')") != "[]"
 
 
+def test_a_console_has_no_cells_to_rewrite_and_gets_the_widgets(bench):
+    bench.open_console(SETUP, TREES)
+    console = bench.page.locator(".jp-CodeConsole")
+    button(console, "Apply and re-run").click()
+    expect(console).to_contain_text("heads: [[0, 0]]")
+    expect(console).to_contain_text("still holds the old code")
+    button(console, "Undo").click()
+    expect(console).to_contain_text("Undone:")
+
+
 def test_the_apply_flow_in_notebook_7(site):
     browser, address, folder = site
     write_notebook(folder / "notebooks" / "seven.ipynb", [SETUP, TREES])

@@ -20,11 +20,9 @@ def write_notebook(path, cells):
 class Workbench:
     """What a test is about is done by mouse and keyboard. The rest goes through `jupyterapp`."""
 
-    def __init__(self, browser, address, folder, width=1440, height=1000, scale=1):
+    def __init__(self, browser, address, folder, width=1440, height=1000):
         self.folder = folder / "notebooks"
-        self.page = browser.new_page(
-            viewport={"width": width, "height": height}, device_scale_factor=scale
-        )
+        self.page = browser.new_page(viewport={"width": width, "height": height})
         self.page.set_default_timeout(PATIENCE_MS)
         self.errors = []
         self.page.on("pageerror", lambda error: self.errors.append(error.stack))
@@ -43,11 +41,16 @@ class Workbench:
         self.notebook = self.page.locator(".jp-NotebookPanel:visible")
         self.report = self.notebook.get_by_role("region", name="tfcheck report").last
 
+    def open_console(self, *cells):
+        self.command("console:create", path="console", kernelPreference={"id": self._kernel})
+        for code in cells:
+            self.command("console:inject", path="console", code=code.strip())
+
     def reset(self):
         """Close everything, and empty the kernel but for its imports."""
         self.page.evaluate("""async () => {
             for (const widget of [...jupyterapp.shell.widgets('main')]) {
-                widget.context ? widget.dispose() : widget.close();
+                widget.sessionContext ? widget.dispose() : widget.close();
             }
             const code = '%unload_ext tfdebug_ext\\n%reset -f';
             await window.kernel.requestExecute({ code, silent: true }).done;

@@ -140,8 +140,12 @@ class Check:
             trace, probe = self._watch.results(blank, user_names(self._shell), error)
             report = engine.diagnose(trace, probe)
             result = self._result(report, self._watch.layers(), failed=error is not None)
-            if report.drawings:
-                result.atlas = Atlas(report, trace, probe, self._watch.graphs())
+            try:
+                if report.drawings:
+                    result.atlas = Atlas(report, trace, probe, self._watch.graphs())
+            except Exception as fault:
+                note = f"The graph cannot be explored: {own_fault(fault)}."
+                result.report = replace(report, notes=(*report.notes, note))
             return result
         except Exception as fault:
             return unchecked(f"The diagnosis met {own_fault(fault)}.")

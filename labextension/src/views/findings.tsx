@@ -90,7 +90,7 @@ function CellFindings(props: { reports: Reports; entry: Entry }): React.ReactEle
           </span>
         )}
         {!reports.isLive(report.panel.run) && (
-          <span className="tfcheck-pill" title="The kernel that made this report is gone.">
+          <span className="tfcheck-pill" title="The running kernel did not make this report.">
             earlier kernel
           </span>
         )}

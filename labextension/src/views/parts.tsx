@@ -3,7 +3,7 @@
 import { ISignal } from '@lumino/signaling';
 import * as React from 'react';
 
-import { diff, fixedCells, slicePoints } from '../edits';
+import { diff, fixedCells, sharedIndent, slicePoints } from '../edits';
 import { PATHS } from '../icons';
 import { Fix, Location, Report, sourceOf } from '../report';
 
@@ -100,7 +100,10 @@ export function Diff({ report, fix }: { report: Report; fix: Fix }): React.React
           {lines.map((line, n) => (
             <div key={n} className={`tfcheck-line tfcheck-${line.kind}`}>
               <span className="tfcheck-sign">{SIGNS[line.kind]}</span>
-              <span>{line.text}</span>
+              <span>
+                <span className="tfcheck-indent">{line.text.slice(0, sharedIndent(lines, n))}</span>
+                {line.text.slice(sharedIndent(lines, n))}
+              </span>
             </div>
           ))}
         </div>

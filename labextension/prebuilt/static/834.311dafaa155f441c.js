@@ -538,6 +538,20 @@ body[data-jp-theme-light='false'] {
   margin: 8px;
 }
 
+/* What a click did stays in sight, wherever in the list the click was. */
+.tfcheck-findings > .tfcheck-banner[role='status'] {
+  position: sticky;
+  z-index: 1;
+  top: 0;
+  max-height: 30vh;
+  margin: 0;
+  overflow-y: auto;
+  border-bottom: 1px solid var(--jp-border-color2);
+  border-radius: 0;
+  background: color-mix(in srgb, var(--tfcheck-accent) 11%, var(--jp-layout-color1));
+  font-size: 12px;
+}
+
 .tfcheck-welcome {
   padding: 20px 16px;
 }
@@ -602,7 +616,7 @@ body[data-jp-theme-light='false'] {
 }
 
 /* The editor beside the panel shows the lines around a change. */
-.tfcheck-body .tfcheck-same {
+.tfcheck-body :is(.tfcheck-same, .tfcheck-indent) {
   display: none;
 }
 
