@@ -261,6 +261,7 @@ def test_a_train_step_under_fit(nb):
         "teacher(model(x, training=True))",
         "model(x, training=True) - model(x)",
         "Frozen(model)(x)",
+        "tuned(x)",
         "plain(x) + model.layers[1](x)",
     ],
 )
@@ -268,7 +269,9 @@ def test_inference_mode_that_is_meant(nb, forward):
     nb.run(
         MODEL
         + """
-teacher, plain = dense(), dense(0.0)
+teacher, plain, backbone = dense(), dense(0.0), dense()
+backbone.trainable = False
+tuned = keras.Sequential([keras.Input((6,)), backbone, model.layers[1]])
 class Frozen(keras.layers.Layer):
     def __init__(self, base):
         super().__init__()

@@ -112,16 +112,18 @@ def test_growing_is_fine_without_xla(nb):
     quiet(nb, compiled(ARRAYS["appended"]).replace("jit_compile=True", ""))
 
 
-def test_no_size_is_guessed_for_two_writes_a_pass(nb):
-    ran = nb.check(
-        compiled("""
-            out = tf.TensorArray(tf.float32, size=0, dynamic_size=True)
-            for t in tf.range(n):
-                out = out.write(2 * t, x[t])
-                out = out.write(2 * t + 1, -x[t])
-            return out.stack()
-        """)
-    )
+@pytest.mark.parametrize(
+    "step",
+    [
+        "out = out.write(2 * t, x[t])\n    out = out.write(2 * t + 1, -x[t])",
+        "out = out.write(t, x[t] * tf.cast(out.size(), tf.float32))",
+        "out = out.write(t, x[t])\n    x += tf.reduce_mean(out.stack())",
+    ],
+    ids=["two writes a pass", "its size is read", "it is stacked"],
+)
+def test_no_size_is_given_where_it_could_change_the_results(nb, step):
+    array = "out = tf.TensorArray(tf.float32, size=0, dynamic_size=True)"
+    ran = nb.check(compiled(f"{array}\nfor t in tf.range(n):\n    {step}\nreturn out.stack()"))
     assert ran.rules == ["growing-tensorarray"]
     assert ran.report.fixed_cells() == {}
 
@@ -163,6 +165,15 @@ LOOPS = {
         last, t, y = tf.cast(n, tf.int64), tf.constant(0, tf.int64), 1.0
         while tf.logical_and(t < last, y > 0.2):
             y, t = y * w, t + 1
+        """,
+    ),
+    "a clock": (
+        "tf.cast(1.01 * 1.0 / dt, tf.int32) + 2",
+        """
+        t, y, dt = tf.constant(0.0), tf.constant(1.0), 0.1
+        while t < 1.0:
+            y -= dt * w * y
+            t += dt
         """,
     ),
     "until a value": (
@@ -255,3 +266,21 @@ def test_buckets_of_the_users_own_are_no_alarm(nb):
             f(tf.ones((2, n)))
         """,
     )
+
+
+def test_a_few_sizes_that_are_used_often_are_no_alarm(nb):
+    source = "f = tf.function(lambda x: x * 2, jit_compile=True)\n"
+    quiet(nb, source + "[f(tf.ones(n)) for n in [3, 5, 9, 17, 33] * 20];")
+
+
+def test_a_loop_that_its_bound_cuts_short_is_not_unrolled(nb):
+    source = compiled("""
+        for _ in tf.range(5):
+            tf.autograph.experimental.set_loop_options(
+                maximum_iterations=2, shape_invariants=[(x, tf.TensorShape([None]))]
+            )
+            x = tf.concat([x, x[:1]], 0)
+        return x * 2
+    """)
+    repair(nb, source, "growing-loop-variable")
+    assert nb.value("result.shape.as_list()") == [7]

@@ -54,6 +54,14 @@ def test_a_replay_starts_from_the_calls_own_state_and_changes_none(nb):
     )
 
 
+def test_labels_that_are_masked_afterwards_are_no_alarm(nb):
+    loss = "tf.nn.sparse_softmax_cross_entropy_with_logits(x, tf.ones((2, 3)))"
+    report = quiet(
+        nb, compiled(f"return tf.where(x >= 0, {loss}, 0.0)", "f(tf.constant([0, -100]))")
+    )
+    assert [finding.rule for finding in report.findings] == ["ignored-error"]
+
+
 def test_an_embedding_is_blamed_where_it_was_built(nb):
     nb.run(
         "model = keras.Sequential([keras.Input((2,), dtype='int32'), keras.layers.Embedding(3, 2)])"
@@ -140,6 +148,9 @@ def test_compare(nb):
     drawn = nb.value("float(tf.random.uniform(())), np.random.rand()")
     nb.run(TRAINING.format(policy="float32"))
     assert nb.value("float(tf.random.uniform(())), np.random.rand()") == drawn
+
+    chaos = "for _ in tf.range(200):\n    x = 3.9 * x * (1 - tf.sin(x) / tf.cos(x / 3))\nreturn x"
+    quiet(nb, compiled(chaos, "f(tf.linspace(0.2, 0.7, 64))"), "--compare")
 
     nb.run("scores = tf.Variable([0.0, 1.0, 9.0])")
     picks = compiled("return tf.gather(x, tf.argmax(scores))", "f(tf.ones(2))")

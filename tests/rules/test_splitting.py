@@ -8,6 +8,15 @@ from support.repair import comments
 
 SETUP = """
 w = tf.Variable([0.5, -1.0, 2.0])
+log = []
+def logged(x):
+    log.append(tf.sin(x))
+    return x + 1
+def with_width(x):
+    return x + 1, x.shape[0]
+def same(variable, x):
+    tf.square(x)
+    return variable
 def median(x):
     return tf.ensure_shape(tf.numpy_function(np.median, [x], tf.float32), ())
 def twice(x):
@@ -67,6 +76,44 @@ BODIES = {
         parts.append(h)
         parts.append(twice(h))
         return tf.add_n(parts)
+        """,
+    ),
+    "a gradient with respect to an intermediate": (
+        1,
+        """
+        with tf.GradientTape() as tape:
+            h = x * w
+            y = h * 4
+            z = twice(y) + h
+        return tf.square(tape.gradient(z, h))
+        """,
+    ),
+    "a closure over a name that is rebound": (
+        1,
+        """
+        def scaled(v):
+            return v * x
+        x = x + 2
+        y = scaled(x)
+        return twice(y)
+        """,
+    ),
+    "a number and a variable from helpers": (
+        2,
+        """
+        y = tf.tanh(x)
+        h, width = with_width(y)
+        total = same(w, h)
+        h = twice(h)
+        return h * width**-0.5 + total.read_value()
+        """,
+    ),
+    "a helper that keeps a tensor": (
+        0,
+        """
+        y = logged(x)
+        y = twice(y)
+        return y + log[-1]
         """,
     ),
     "in a loop, which is all there is": (0, "for _ in range(2):\n    x = twice(x)\nreturn x"),

@@ -192,3 +192,21 @@ def test_what_a_gpu_lacks(nb):
     )
     pool = "tf.function(lambda x: tf.nn.max_pool(x, [1, 1, 1, 2], [1, 1, 1, 2], 'VALID'))"
     assert nb.check(f"{pool}(tf.ones((1, 1, 1, 2)));", "--target gpu").rules == ["gpu-refuses"]
+
+
+def test_an_int32_variable_that_meets_other_int32_tensors(nb):
+    source = """
+        class Bank(tf.Module):
+            def __init__(self):
+                self.slot = tf.Variable(0)
+
+            @tf.function(jit_compile=True)
+            def push(self, rows):
+                self.slot.assign((self.slot + 1) % tf.shape(rows)[0] + rows[0])
+        bank = Bank()
+        [bank.push(tf.range(3)) for _ in range(4)];
+    """
+    repair(nb, source, "variable-off-device", "--target gpu")
+    assert nb.value("bank.slot.dtype.name, int(bank.slot)") == ("int64", 1)
+    pinned = "count = tf.Variable(0)\nwith tf.device('CPU:0'):\n"
+    quiet(nb, pinned + "    tf.function(lambda: count + 1, jit_compile=True)()", "--target gpu")

@@ -66,7 +66,7 @@ def test_what_only_the_worker_can_settle(nb):
     ran = nb.check("""
         @tf.function(jit_compile=True)
         def step(x, ids, words):
-            tf.strings.as_string(x)
+            tf.math.segment_min(x, tf.zeros_like(x, tf.int32))
             offset = tf.strings.to_number("3")
             for i in tf.range(2):
                 x += tf.math.segment_max(x, ids)[0]
@@ -90,7 +90,7 @@ def test_what_only_the_worker_can_settle(nb):
         w = tf.Variable(0.5)
         @tf.function
         def fine(x):
-            tf.strings.as_string(x)
+            tf.math.segment_min(x, tf.zeros_like(x, tf.int32))
             with tf.GradientTape() as tape:
                 y = tf.map_fn(lambda row: row * w, x) + tf.strings.to_number("3")
                 for t in tf.range(tf.shape(x)[0]):

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import importlib
 import inspect
 from typing import Any
 
 import keras
-from keras.src.backend.tensorflow import rnn
 
 from tfdebug_ext.model.trace import Layer
 
@@ -29,6 +29,7 @@ def describe(layer: Any) -> Layer:
             if isinstance(known.get(name), bool | int | float | str)
         ),
         has_dropout=has_dropout(layer),
+        trainable=bool(own.get("_trainable", True)),
         fits_cudnn=fits_cudnn(layer),
         training_defaults_to_false=training is not None and training.default is False,
     )
@@ -40,7 +41,7 @@ def fits_cudnn(layer: Any) -> bool:
     gru = type(layer).inner_loop is keras.layers.GRU.inner_loop if is_rnn(layer) else False
     if not (lstm or gru) or layer.use_cudnn is False or layer.recurrent_dropout:
         return False
-    cell = layer.cell
+    cell, rnn = layer.cell, importlib.import_module("keras.src.backend.tensorflow.rnn")
     arguments = (cell.activation, cell.recurrent_activation, layer.unroll, cell.use_bias)
     if lstm:
         return bool(rnn._do_lstm_arguments_support_cudnn(*arguments))

@@ -23,9 +23,9 @@ from tfdebug_ext.capture.graphs import Graphs, attribute
 from tfdebug_ext.capture.origins import Origins
 from tfdebug_ext.capture.programs import SENT_ELEMENTS
 from tfdebug_ext.capture.recording import Recording
-from tfdebug_ext.capture.tensors import Tensors
+from tfdebug_ext.capture.tensors import Tensors, tensors_in
 from tfdebug_ext.capture.watch_functions import definition
-from tfdebug_ext.model.graph import Graph, NodeRef
+from tfdebug_ext.model.graph import Graph, NodeRef, Port
 from tfdebug_ext.model.probe import (
     ArgumentValues,
     Blocker,
@@ -111,6 +111,17 @@ class LiveProbe:
             if options := root.options if root.key == graph else root.nested_options.get(graph):
                 return definition(options, self._recording.locate)
         return None
+
+    def local_tensors(self, graph: int) -> Mapping[str, tuple[Port, ...]] | None:
+        found = (root.final_locals.get(graph) for root in self._recording.roots.values())
+        if (scope := next(filter(None, found), None)) is None:
+            return None
+        held = {name: tensors_in(value) for name, value in scope.items()}
+        return {
+            name: tuple(Port(tensor.op.name, tensor.value_index) for tensor in tensors)
+            for name, tensors in held.items()
+            if tensors is not None
+        }
 
     def plain_errors(self, function: int, nodes: Sequence[NodeRef]) -> Replay:
         ops = list(map(self.graphs.op, nodes))

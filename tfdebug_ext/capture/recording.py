@@ -111,6 +111,8 @@ class Root:
     devices: set[str] = field(default_factory=set)
     nested: list[Any] = field(default_factory=list)
     nested_options: dict[int, Any] = field(default_factory=dict)
+    final_locals: dict[int, dict[str, Any]] = field(default_factory=dict)
+    """By graph, the local variables of the function that AutoGraph finished last."""
     compiled_inside: bool = False
     passes_masks: bool = False
     fallen_back: set[str] = field(default_factory=set)

@@ -146,7 +146,7 @@ def _judge(
     interpreter: Interpreter,
     graphs: Graphs,
 ) -> Replay:
-    found, skipped = [], []
+    found, skipped, touchy = [], [], []
 
     def check(op: Any, given: Values, results: Values) -> Values:
         theirs = [seen.get(id(tensor)) for tensor in op.outputs]
@@ -157,7 +157,10 @@ def _judge(
             if plain is None:
                 skipped.append(op)
             elif tolerance and (words := _difference(plain, compiled, given, tolerance)):
-                found.append(Divergence(graphs.ref(op), words, raises=False))
+                if _is_stable(op, given, results, tolerance, interpreter):
+                    found.append(Divergence(graphs.ref(op), words, raises=False))
+                else:
+                    touchy.append(op)
                 break
         return [a if b is None else b for a, b in zip(results, theirs, strict=True)]
 
@@ -170,12 +173,27 @@ def _judge(
         Divergence(graphs.ref(op), errors.gist(e), True) for op, e in interpreter.raised.values()
     ]
     bodies = [op for op in skipped if graphs.plain(id(graph)).by_name[op.name].bodies]
-    partial = (
-        f"its `{bodies[0].name}` draws random numbers, or holds an op of XLA's own"
-        if bodies
-        else None
+    problems = [f"its `{op.name}` amplifies rounding too much to tell" for op in touchy]
+    problems += [f"its `{op.name}` draws random numbers, or has ops of XLA's own" for op in bodies]
+    return Replay((*raised, *found), problems[0] if problems and not raised else None)
+
+
+def _is_stable(
+    op: Any, given: Values, results: Values, tolerance: float, plain: Interpreter
+) -> bool:
+    """False if a nudge the size of rounding moves the result as far, as in a chaotic loop."""
+    if not any(result is not None and result.dtype.is_floating for result in results):
+        return True
+    nudged = [
+        value * (1 + tolerance / 1000) if value is not None and value.dtype.is_floating else value
+        for value in given
+    ]
+    pairs = zip(results, plain.step(op, nudged), strict=True)
+    return not any(
+        _difference(a, b, given, tolerance)
+        for a, b in pairs
+        if a is not None and b is not None and _is_numeric(a)
     )
-    return Replay((*raised, *found), partial if not raised else None)
 
 
 def _tolerance(op: Any, graphs: Graphs) -> float | None:

@@ -126,3 +126,15 @@ def _is_random(op: Any) -> bool:
         elif op.type not in ("Shape", "OnesLike", "ZerosLike", "Size"):
             pending += [tensor.op for tensor in op.inputs]
     return random and not pending
+
+
+def tensors_in(value: Any) -> list[Any] | None:
+    """The graph tensors that make up a value. None unless a `tf.function` would return it as is."""
+    try:
+        leaves = [
+            leaf for leaf in tf.nest.flatten(value, expand_composites=True) if leaf is not None
+        ]
+    except (TypeError, ValueError):
+        return None
+    variables = any(isinstance(leaf, tf.Variable) for leaf in tf.nest.flatten(value))
+    return leaves if all(map(tf.is_symbolic_tensor, leaves)) and not variables else None

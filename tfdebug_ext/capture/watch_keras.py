@@ -32,16 +32,22 @@ class KerasWatcher:
     def install(self, hooks: Hooks) -> None:
         # By the time a layer reaches its base class, Keras has settled `training` and `mask`.
         hooks.observe("keras.src.ops.operation:Operation.__call__", self._call, "Keras layers")
+        hooks.observe("keras:Layer.__call__", self._enter, "Keras layers")
         for mask in MASKS:
             for verb, observer in (("get", self._get_mask), ("reset", self._reset_mask)):
                 watch = functools.partial(observer, mask)
                 hooks.observe(f"{CELL}.{verb}{mask}", watch, "dropout masks of Keras cells")
 
+    def _enter(self, layer: Any, /, *args: Any, **kwargs: Any) -> None:
+        # Some versions of Keras fill in a default of False, which must not pass for a choice.
+        vars(self._thread).setdefault("written", {})[id(layer)] = kwargs.get("training")
+
     def _call(self, layer: Any, /, *args: Any, **kwargs: Any) -> Watching:
         if not isinstance(layer, keras.Layer):
             return
-        given = kwargs.get("training")
-        training = None if given is None else tf.is_tensor(given) or bool(given)
+        written = vars(self._thread).get("written", {}).pop(id(layer), None)
+        on = any(tf.is_tensor(told) or told for told in (written, kwargs.get("training")))
+        training = True if on else None if written is None else False
         root = self._recording.current()
         if root is None or _in_scratch_graph():
             if training:

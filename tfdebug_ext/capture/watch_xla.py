@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import inspect
+import sys
+from types import FrameType
 from typing import Any
 
 import keras
 import tensorflow as tf
 from keras.src.trainers import trainer
+from tensorflow.python.framework import ops
 from tensorflow.python.util import tf_decorator
 
 from tfdebug_ext.capture import lowering, stacks
 from tfdebug_ext.capture.graphs import Graphs, attribute
-from tfdebug_ext.capture.hooks import Hooks, Refusal, Watching
+from tfdebug_ext.capture.hooks import WRAPPER_FILE, Hooks, Refusal, Watching
 from tfdebug_ext.capture.layer_facts import fits_cudnn
 from tfdebug_ext.capture.recording import Recording, Root
 
@@ -24,8 +27,21 @@ class XlaWatcher:
     def install(self, hooks: Hooks) -> None:
         hooks.observe("keras:Model.compile", self._compile, "Keras's XLA")
         hooks.observe(
+            "tensorflow.python.autograph.core.function_wrappers:FunctionScope.__exit__",
+            self._leave_function,
+            "splitting a function",
+        )
+        hooks.observe(
             "tensorflow.python.ops.rnn:_dynamic_rnn_loop", self._dynamic_rnn, "`dynamic_rnn`"
         )
+
+    def _leave_function(self, scope: Any, *outcome: Any) -> None:
+        if root := self._recording.current():
+            frame: FrameType | None = sys._getframe(1)
+            while frame is not None and frame.f_code.co_filename == WRAPPER_FILE:
+                frame = frame.f_back
+            if frame is not None:
+                root.final_locals[id(ops.get_default_graph())] = dict(frame.f_locals)
 
     def _compile(self, model: Any, /, *args: Any, **kwargs: Any) -> Watching:
         if kwargs.get("jit_compile") is True and not (yield).error and not model.jit_compile:

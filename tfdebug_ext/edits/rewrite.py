@@ -30,7 +30,9 @@ def replace(syntax: Syntax, node: Placed, text: str) -> Edit:
 
 def wrap(syntax: Syntax, node: Placed, before: str, after: str) -> list[Edit]:
     start, end = syntax.span(node)
-    return [_edit(syntax, at, at, text) for at, text in ((start, before), (end, after)) if text]
+    # Where two wrappers meet, the longer span goes outside.
+    sides = ((start, before, start - end), (end, after, end - start))
+    return [_edit(syntax, at, at, text, 10**6 + order) for at, text, order in sides if text]
 
 
 def indentation(syntax: Syntax, statement: ast.stmt) -> str:

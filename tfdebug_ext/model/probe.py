@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from tfdebug_ext.model.graph import Graph, NodeRef
+from tfdebug_ext.model.graph import Graph, NodeRef, Port
 from tfdebug_ext.model.source import Frame, Stack
 from tfdebug_ext.model.trace import Argument, Layer
 
@@ -166,6 +166,9 @@ class Probe(Protocol):
 
     def definition(self, graph: int) -> Frame | None:
         """Where the user defined the function that was traced into this graph."""
+
+    def local_tensors(self, graph: int) -> Mapping[str, tuple[Port, ...]] | None:
+        """The function's names that held only tensors when its trace ended. None if not seen."""
 
     def plain_errors(self, function: int, nodes: Sequence[NodeRef]) -> Replay:
         """Replay just what these ops need, and tell which of them plain TensorFlow stops at."""

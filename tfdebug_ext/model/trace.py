@@ -84,6 +84,7 @@ class Layer:
     """The class name of one of Keras's own recurrent layers."""
     settings: tuple[tuple[str, bool | int | float | str], ...]
     has_dropout: bool
+    trainable: bool
     fits_cudnn: bool
     training_defaults_to_false: bool
 
@@ -101,7 +102,7 @@ class LayerCall:
     parent: LayerCall | None
     stack: Stack
     training: bool | None
-    """What the layer was told. A tensor counts as true."""
+    """True in training mode or for a tensor; False only where its caller passed that."""
     steps: int | None
     mask: tuple[NodeRef, int] | None
     """The node and output that give the mask."""

@@ -32,7 +32,7 @@ from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.graph import Graph, Mark, NodeRef
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.device.no_gpu_kernel import uncompiled_ops
+from tfdebug_ext.rules.device.placement import bound_for_a_gpu, uncompiled_ops
 from tfdebug_ext.rules.xla.places import place_of
 
 _NOT_DETERMINISTIC = frozenset(
@@ -62,7 +62,7 @@ def _reason(ref: NodeRef, graph: Graph, trace: Trace, probe: Probe) -> str | Non
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
-    for function in trace.samples if trace.target == "gpu" else ():
+    for function in bound_for_a_gpu(trace):
         moved = {missing.node for missing in probe.missing_kernels(function.key, "gpu")}
         for ref, graph in uncompiled_ops(function, probe):
             node = graph.node(ref)

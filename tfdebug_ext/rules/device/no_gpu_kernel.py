@@ -27,30 +27,22 @@ There is no fix. Compute in a dtype that the GPU has, or pin that op to the CPU.
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
 
-from tfdebug_ext.edits.syntax import constant, find, last_name, names_in, syntax_of
 from tfdebug_ext.model.finding import Finding
-from tfdebug_ext.model.graph import Graph, Mark, NodeRef
+from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Blocker, Probe
-from tfdebug_ext.model.source import Stack
-from tfdebug_ext.model.trace import Function, Trace
-from tfdebug_ext.rules.xla.compilations import compiled_graphs, unfolded
+from tfdebug_ext.model.trace import Trace
+from tfdebug_ext.rules.device.placement import bound_for_a_gpu, pinned_to, uncompiled_ops
+from tfdebug_ext.rules.xla.compilations import unfolded
 from tfdebug_ext.rules.xla.places import place_of
 
 MAX_OPS = 20
 _HOST_WORK = ("Iterator", "Optional", "Dataset", "Print", "Summary", "PyFunc", "Lookup", "Table")
 
 
-def uncompiled_ops(function: Function, probe: Probe) -> Iterator[tuple[NodeRef, Graph]]:
-    graph = probe.graph(function.key)
-    compiled = {key for part in compiled_graphs(function, graph) for key in part.parts}
-    return ((ref, graph) for ref, _ in graph.walk() if ref.graph not in compiled)
-
-
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
-    for function in trace.samples if trace.target == "gpu" else ():
+    for function in bound_for_a_gpu(trace):
         graph, plain = (
             probe.graph(function.key),
             {ref for ref, _ in uncompiled_ops(function, probe)},
@@ -62,7 +54,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         for ref in [blocker.node for blocker in live if blocker.node][:MAX_OPS]:
             node, place = graph.node(ref), place_of(ref, function, trace, probe)
             strict = not trace.soft_placement and bool(node.device)
-            pinned = strict and _may_pin_to_gpu(place.origin.stack, trace)
+            pinned = strict and pinned_to(place.origin.stack, trace) == "gpu"
             types = {kind.dtype for kind in node.outputs}
             by_nature = "string" in {*types, dtypes[ref]} or any(w in node.op for w in _HOST_WORK)
             if not pinned and (node.device or by_nature or node.op == "Placeholder"):
@@ -84,24 +76,3 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                 function=function.key if pinned else None,
                 marks=(Mark("fault", ref, "no GPU kernel"),) if pinned else (),
             )
-
-
-def _may_pin_to_gpu(stack: Stack, trace: Trace) -> bool:
-    """Here the op went to the CPU. Does the innermost `tf.device` name a GPU where there is one?"""
-    for frame in reversed(stack):
-        syntax = syntax_of(frame.source)
-        statement = syntax.statement_at(frame.line)
-        blocks = (
-            b for b in (syntax.enclosing(statement) if statement else ()) if isinstance(b, ast.With)
-        )
-        for scope in (item.context_expr for block in blocks for item in block.items):
-            if isinstance(scope, ast.Call) and last_name(scope.func) == "device":
-                return _mentions_gpu(scope, trace)
-    return False
-
-
-def _mentions_gpu(scope: ast.Call, trace: Trace) -> bool:
-    used = {name for given in scope.args for name in names_in(given)}
-    assignments = (a for source in trace.sources for a in find(syntax_of(source).tree, ast.Assign))
-    values = [scope, *(a.value for a in assignments if any(names_in(t) & used for t in a.targets))]
-    return any("gpu" in str(constant(node)).lower() for value in values for node in ast.walk(value))

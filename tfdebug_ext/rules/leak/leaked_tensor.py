@@ -43,13 +43,11 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
     if not trace.foreign_uses:
         return
     masks = {story.holder for _, story, _ in own_masks(trace, probe)}
-    keras_masks = {use.tensor for use in trace.mask_uses}
+    # A Keras cell may draw one mask for each gate, all from one line.
+    drawn_at = {probe.story(use.tensor).made for use in trace.mask_uses}
     for use in trace.foreign_uses:
         story = probe.story(use.tensor)
-        of_keras_cell = story.holder and story.holder.attribute in {
-            mask.attribute for mask in trace.mask_uses
-        }
-        if use.tensor in keras_masks or of_keras_cell or story.holder in masks:
+        if story.made in drawn_at or story.holder in masks:
             continue
         failure, store = trace.failure_of(use.function), find_store(story, trace)
         function = trace.by_key.get(use.function or 0) or maker(story, trace, probe)

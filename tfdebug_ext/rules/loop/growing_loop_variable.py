@@ -127,6 +127,8 @@ def _unroll(frame: Frame, node: NodeRef, compilation: Compilation, probe: Probe)
     options = [
         s for s in loop.body[:1] if "set_loop_options" in syntax.text(s) and find(s, ast.Call)
     ]
+    if any(k.arg != "shape_invariants" for s in options for k in find(s, ast.Call)[0].keywords):
+        return None  # `maximum_iterations` may end the loop sooner.
     counted = names_in(loop.target) & {name for s in loop.body for name in names_in(s)}
     return Fix(
         f"Unroll the {passes[0]} passes with Python's `range`",

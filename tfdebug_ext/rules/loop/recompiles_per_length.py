@@ -1,8 +1,8 @@
 """XLA compiles a function again for each new input length.
 
 XLA specializes on exact shapes, even under an `input_signature` with `None` in it, and the tracing
-count does not show it. Five different lengths make a finding, or twelve where all are multiples of
-8, since those look like buckets of your own.
+count does not show it. Five different lengths make a finding, or twelve where they look chosen:
+all multiples of 8, or used twenty times each.
 
 ## Broken
 
@@ -59,7 +59,8 @@ from tfdebug_ext.rules.xla.compilations import compiled_graphs
 from tfdebug_ext.rules.xla.switches import flag_location, wrapping_call
 
 MIN_LENGTHS = 5
-MIN_ROUND_LENGTHS = 12
+MIN_CHOSEN_LENGTHS = 12
+CALLS_PER_SHAPE = 20
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
@@ -72,7 +73,8 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         varying = _varying(last, calls)
         lengths = max(varying.values(), key=len, default=[])
         is_round = all(length % 8 == 0 for length in lengths)
-        if len(lengths) < (MIN_ROUND_LENGTHS if is_round else MIN_LENGTHS):
+        well_used = sum(function.calls for function in same) >= CALLS_PER_SHAPE * len(calls)
+        if len(lengths) < (MIN_CHOSEN_LENGTHS if is_round or well_used else MIN_LENGTHS):
             continue
         # An axis with a couple of sizes, like a short last batch, is not worth padding.
         axes = [axis for axis, sizes in varying.items() if len(sizes) > 2]

@@ -38,6 +38,7 @@ def sized_array(made: Frame, write_stack: Stack, element: Shape, probe: Probe) -
     if loop is None or count is None or (limit := count.limit_text(tf)) is None:
         return None
     write = _own_write(syntax, writes, creation)
+    _refuse_reads_of_the_whole(syntax, write, count)
     size, written, indexing = _plan(syntax, write, loop, count, limit)
     settings, caveat = {"size": size}, ""
     if not counting.always_runs(syntax, write, count.body) and not keyword(
@@ -66,6 +67,18 @@ def sized_array(made: Frame, write_stack: Stack, element: Shape, probe: Probe) -
 
 def _array(write: ast.Call) -> str | None:
     return dotted(write.func.value) if isinstance(write.func, ast.Attribute) else None
+
+
+def _refuse_reads_of_the_whole(syntax: Syntax, write: ast.Call, count: Count) -> None:
+    """Inside the loop, a sized array's `size()` and `stack()` would include its empty places."""
+    for node in ast.walk(count.body):
+        if dotted(node) == _array(write) and isinstance(getattr(node, "ctx", None), ast.Load):
+            parent = syntax.parent(node)
+            by_entry = parent is not None and last_name(parent) in ("write", "read")
+            is_index = parent is not None and syntax.parent(parent) is write.args[0]
+            handed_on = isinstance(parent, ast.Tuple | ast.List | ast.Return)
+            if not (by_entry or is_index or handed_on):
+                raise CannotEdit("the loop reads the array as a whole")
 
 
 def _own_write(syntax: Syntax, writes: list[ast.Call], creation: ast.Call) -> ast.Call:

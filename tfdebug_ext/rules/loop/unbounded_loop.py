@@ -48,7 +48,8 @@ result = slope(tf.constant([1.0, 2.0, 3.0, 0.0]), tf.constant(3))
 
 `safe`, because it is offered only where the source proves the bound: a counter that rises on each
 pass, and either indexes a tensor or is tested against a limit. The tensor's length comes first,
-since XLA compiles again for each new value of a bound that is computed from data. A loop that runs
+since XLA compiles again for each new value of a bound that is computed from data. A floating-point
+clock, as in `while t < end: t += dt`, gets a bound with a margin, as `review`. A loop that runs
 until it converges gets no fix: any bound could cut it short, so you must choose one.
 """
 
@@ -59,7 +60,16 @@ from collections.abc import Iterator
 from functools import partial
 
 from tfdebug_ext.edits import names, rewrite
-from tfdebug_ext.edits.syntax import Syntax, constant, dotted, find, parameters, stores, syntax_of
+from tfdebug_ext.edits.syntax import (
+    Syntax,
+    constant,
+    dotted,
+    find,
+    names_in,
+    parameters,
+    stores,
+    syntax_of,
+)
 from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Graph, Mark, NodeRef
@@ -111,13 +121,13 @@ def _loop_of(saved: NodeRef, graph: Graph) -> NodeRef:
 
 
 def _bound(syntax: Syntax, loop: ast.While | ast.Call, probe: Probe) -> Fix | None:
-    if (count := counting.count_of(syntax, loop, probe)) is None:
-        return None
     tf, edits = names.tensorflow(syntax, probe)
-    bound = count.limit_text(tf)
-    if bound is None or not (bound.isdigit() or "shape" in bound):
+    count = counting.count_of(syntax, loop, probe)
+    bound = count.limit_text(tf) if count else None
+    if count and (bound is None or not (bound.isdigit() or "shape" in bound)):
         bound = _indexed_length(syntax, count, tf) or bound
-    if bound is None:
+    proven = bound is not None
+    if (bound := bound or _steps_of_a_clock(syntax, loop, tf)) is None:
         return None
     if isinstance(loop, ast.Call):
         edits += rewrite.set_keyword(syntax, loop, "maximum_iterations", bound)
@@ -130,10 +140,36 @@ def _bound(syntax: Syntax, loop: ast.While | ast.Call, probe: Probe) -> Fix | No
             edits.append(rewrite.insert_before(syntax, loop.body[0], [line]))
     return Fix(
         f"Bound the loop by `{bound}`",
-        "safe",
-        "The same results: the loop could never take more steps than that.",
+        "safe" if proven else "review",
+        "The same results: the loop could never take more steps than that."
+        if proven
+        else "The same results, provided that the step is positive and that the clock's rounding "
+        "loses less than 1% of it.",
         tuple(edits),
     )
+
+
+def _steps_of_a_clock(syntax: Syntax, loop: ast.While | ast.Call, tf: str) -> str | None:
+    """For `while t < end: t += dt`, where `t` starts at 0 or more."""
+    test = loop.test if isinstance(loop, ast.While) else None
+    if not isinstance(test, ast.Compare) or not isinstance(test.ops[0], ast.Lt | ast.LtE):
+        return None
+    clock = test.left.id if isinstance(test.left, ast.Name) else ""
+    changes = [syntax.statement_of(name) for name in stores(loop, clock)]
+    tick = changes[0] if len(changes) == 1 and syntax.parent(changes[0]) is loop else None
+    step = tick.value if isinstance(tick, ast.AugAssign) and isinstance(tick.op, ast.Add) else None
+    if isinstance(tick, ast.Assign) and isinstance(sum_ := tick.value, ast.BinOp):
+        step = sum_.right if isinstance(sum_.op, ast.Add) and dotted(sum_.left) == clock else None
+    start = counting.latest_value(syntax, clock, loop)
+    start = start.args[0] if isinstance(start, ast.Call) and start.args else start
+    if step is None or not isinstance(constant(start), int | float) or find(loop, ast.Continue):
+        return None
+    parts = [test.comparators[0], step]
+    if not all(isinstance(p, ast.Constant) or dotted(p) for p in parts) or any(
+        stores(loop, name) for part in parts for name in names_in(part)
+    ):
+        return None
+    return f"{tf}.cast(1.01 * {' / '.join(map(syntax.text, parts))}, {tf}.int32) + 2"
 
 
 def _indexed_length(syntax: Syntax, count: counting.Count, tf: str) -> str | None:

@@ -1,8 +1,8 @@
 """A training step runs its model with dropout off, because nobody passed `training=True`.
 
 `fit` passes it for you; a step of your own must. The rule speaks only where a gradient through the
-call updates that same model's weights. A GAN's other network, a teacher, a saliency map and any
-call for which you wrote `training=False` are no alarm.
+call updates that same model's weights. A GAN's other network, a teacher, a frozen backbone, a
+saliency map and any call for which you wrote `training=False` are no alarm.
 
 ## Broken
 
@@ -80,7 +80,12 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
     by_call: dict[int, list[LayerCall]] = defaultdict(list)
     for call in trace.layer_calls:
         off = call.layer.has_dropout and not call.training and not call.also_trains
-        if off and call.learns and not _is_deliberate(call, trace):
+        if (
+            off
+            and call.layer.trainable
+            and call.learns
+            and not any(map(_is_deliberate, call.chain))
+        ):
             by_call[call.chain[0].key].append(call)
     for calls in by_call.values():
         outer = calls[0].chain[0]
@@ -105,16 +110,16 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         )
 
 
-def _is_deliberate(call: LayerCall, trace: Trace) -> bool:
+def _is_deliberate(call: LayerCall) -> bool:
     """A False that is only a `call` method's default, handed on, is nobody's decision."""
-    told = next((link for link in call.chain if link.training is not None), None)
-    if told is None:
-        return False
-    if told.parent is None or not told.parent.layer.training_defaults_to_false or told.training:
-        return True
-    return any(
+    if call.training is not False or call.parent is None:
+        return call.training is False
+    if not (frames := call.stack[len(call.parent.stack) :]):
+        # Keras made the call, as recorded when the model was built.
+        return not call.layer.training_defaults_to_false
+    return not call.parent.layer.training_defaults_to_false or any(
         (given := keyword(site, "training")) and constant(given.value) is False
-        for frame in call.stack[len(told.parent.stack) :]
+        for frame in frames
         for site in syntax_of(frame.source).calls_at(frame.line)
     )
 

@@ -3,7 +3,8 @@
 XLA cannot raise. It clamps an index that is out of range, drops such an update, gives NaN for a
 label that is no class, and -1 for an integer divided by zero. The rule replays what those ops need,
 on the first 16 calls' real arguments. It cannot see input that depends on random draws or on
-floating-point variables; `--compare` can.
+floating-point variables; `--compare` can. A result that goes straight into `tf.where` is taken as
+masked, and is only for information.
 
 ## Broken
 
@@ -29,7 +30,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tfdebug_ext.model.finding import Finding
-from tfdebug_ext.model.graph import Graph, Mark, Node, NodeRef
+from tfdebug_ext.model.graph import Graph, Mark, Node, NodeRef, Port
 from tfdebug_ext.model.probe import Divergence, Probe
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.rules.xla.compilations import Compilation, compilations
@@ -80,6 +81,19 @@ def _is_users(node: NodeRef, graph: Graph, probe: Probe) -> bool:
     return not origin.ours and not origin.gradient and graph.node(node).op not in CHECKS
 
 
+def _is_masked(node: NodeRef, graph: Graph) -> bool:
+    """Does the result go only into a `tf.where`, as when padding is labelled -100?"""
+    nodes, frontier = graph.parts[node.graph].nodes, {Port(node.name, 0)}
+    while True:
+        readers = [reader for reader in nodes if frontier.intersection(reader.inputs)]
+        frontier = {Port(r.name, 0) for r in readers if r.op in ("Identity", "Reshape", "Cast")}
+        others = [
+            r for r in readers if Port(r.name, 0) not in frontier and "gradient" not in r.name
+        ]
+        if others or not frontier:
+            return bool(others) and all(reader.op.startswith("Select") for reader in others)
+
+
 def _finding(
     divergence: Divergence, compilation: Compilation, trace: Trace, probe: Probe
 ) -> Finding:
@@ -88,7 +102,7 @@ def _finding(
     return Finding(
         rule="ignored-error",
         family="xla",
-        severity="error",
+        severity="info" if _is_masked(divergence.node, compilation.graph) else "error",
         message=f"XLA hides an error in {subject}",
         explanation=f"{compilation.why}, and XLA cannot raise: it {instead}. On this call's "
         f"input, plain TensorFlow stops with: {divergence.words}",

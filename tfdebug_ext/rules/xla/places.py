@@ -27,6 +27,8 @@ def place_of(node: NodeRef, function: Function, trace: Trace, probe: Probe) -> P
     subject = f"`{what or origin.op}`"
     if origin.op == "StridedSlice" and what is None:
         subject = "this indexing"
+    elif "While" in origin.op and what in (None, "tf.range"):
+        subject = "this loop"
     if origin.stock_call:
         key, layer = origin.stock_call
         subject = f"the {layer.kind} layer `{layer.name}`"

@@ -4,7 +4,8 @@ The first call of each compiled function is run again under XLA in a worker proc
 with every inner value shown. Each op is then run plainly on the inputs that XLA gave it. So
 rounding does not add up along the graph, and both sides see the same random draws. A loop, branch
 or nested function counts as one op. Values differ if they are further apart than 1e-3 of the op's
-largest number (1e-7 for float64, 2e-2 for float16, 1e-1 for bfloat16). The report says where a
+largest number (1e-7 for float64, 2e-2 for float16, 1e-1 for bfloat16). An op that amplifies
+rounding, as a chaotic loop does, is not judged. The report says where a
 replay could not run.
 
 ## Broken

@@ -27,14 +27,13 @@ from tfdebug_ext.edits.syntax import (
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import NodeRef
 from tfdebug_ext.model.probe import Probe
-from tfdebug_ext.model.source import Frame, Stack
+from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.rules.common import call_named, listing
 from tfdebug_ext.rules.loop.counting import always_runs
 from tfdebug_ext.rules.xla import switches
 from tfdebug_ext.rules.xla.compilations import Compilation
-
-_MUTATORS = ("append", "extend", "insert", "update", "setdefault", "pop", "add_loss")
+from tfdebug_ext.rules.xla.seams import Seams, mutates, span
 
 
 @dataclass(frozen=True)
@@ -100,49 +99,34 @@ class _Splitter:
         self.indent = rewrite.indentation(syntax, function.body[0])
         self._unit = self.indent.removeprefix(rewrite.indentation(syntax, function))
         self._origins = [probe.origin(node) for node in nodes]
-        self.host_lines = {line for o in self._origins if (line := self._line(o.stack))}
-        graph = compilation.graph
-        made = [(n, self._line(probe.stack(NodeRef(graph.key, n.name)))) for n in graph.nodes]
-        self._op_lines = {line for node, line in made if node.op not in ("Const", "Placeholder")}
-        self._loop_lines = {
-            line
-            for node, line in made
-            if any(
-                "While" in op.op
-                for op in (node, *(n for b in node.bodies for _, n in b.graph.walk()))
-            )
-        }
+        self._seams = Seams(syntax, function, compilation.graph, probe)
+        self.host_lines = {line for o in self._origins if (line := self._seams.line(o.stack))}
         self._pinned: set[ast.stmt] = set()
-        self._parts = 0
+        self._parts: list[tuple[set[int], set[str], bool]] = []
+        """For each compiled part: its lines, its results, and whether a tape is around it."""
+        self._decorator = ""
         self.moved: list[ast.stmt] = []
-
-    def _line(self, stack: Stack) -> int | None:
-        """The line of the function's own body that was running."""
-        lines = [frame.line for frame in stack if frame.source == self._syntax.source]
-        inside = [n for n in lines if self._function.lineno < n <= (self._function.end_lineno or 0)]
-        statements = ((n, self._syntax.statement_at(n)) for n in inside)
-        own = [n for n, s in statements if s and self._syntax.function_of(s) is self._function]
-        return own[-1] if own else None
 
     def rewrite(self, statements: list[ast.stmt], decorator: str) -> Sequence[str]:
         self._decorator = decorator
         self.moved = self._movable(statements)
         while True:
-            pinned, self._parts = len(self._pinned), 0
-            result = self._assemble(
-                self._items(statements), set(parameters(self._function)), set(), False
-            )
+            pinned, self._parts = len(self._pinned), []
+            bound = set(parameters(self._function))
+            result = self._assemble(self._items(statements), bound, set(), taped=False)
             if len(self._pinned) == pinned:
                 break
         if not self._parts:
             raise CannotEdit("nothing would stay compiled")
-        if self._passes_masks and (self._parts > 1 or self.host_lines - self._moved_lines):
+        if self._passes_masks and (self._parts[1:] or self.host_lines - self._moved_lines):
             raise CannotEdit("a Keras mask might be lost between the parts")
+        for part in self._parts:
+            self._seams.check_crossing(*part)
         return result.lines
 
     @property
     def _moved_lines(self) -> set[int]:
-        return {line for statement in self.moved for line in _span(statement)}
+        return {line for statement in self.moved for line in span(statement)}
 
     def _movable(self, statements: list[ast.stmt]) -> list[ast.stmt]:
         """Prints and checks in the middle, which can wait until the end."""
@@ -150,11 +134,15 @@ class _Splitter:
             return []
         flat, found = list(_through_withs(statements)), []
         for index, statement in enumerate(flat):
-            before = any(self._op_lines & set(_span(s)) - self.host_lines for s in flat[:index])
-            after = any(self._op_lines & set(_span(s)) - self.host_lines for s in flat[index + 1 :])
+            before = any(
+                self._seams.op_lines & set(span(s)) - self.host_lines for s in flat[:index]
+            )
+            after = any(
+                self._seams.op_lines & set(span(s)) - self.host_lines for s in flat[index + 1 :]
+            )
             later = frozenset().union(*map(blocks.writes_of, flat[index + 1 :]))
             alone = len(getattr(self._syntax.parent(statement), "body", ())) == 1
-            hosted = bool(self.host_lines & set(_span(statement)))
+            hosted = bool(self.host_lines & set(span(statement)))
             if hosted and before and after and not alone and _only_speaks(statement):
                 found += [statement] * blocks.reads_of(statement).isdisjoint(later)
         return found
@@ -177,17 +165,17 @@ class _Splitter:
         return items
 
     def _item(self, statement: ast.stmt) -> _Item:
-        lines = set(_span(statement)) - self._moved_lines
+        lines = set(span(statement)) - self._moved_lines
         is_last = statement is self._function.body[-1]
         returns = any(
             self._syntax.function_of(r) is self._function for r in find(statement, ast.Return)
         )
-        outside = bool(lines & self.host_lines) or statement in self._pinned or _mutates(statement)
+        outside = bool(lines & self.host_lines) or statement in self._pinned or mutates(statement)
         return _Item(
             blocks.piece(self._syntax, statement, self.moved),
             outside=outside or (returns and not is_last),
-            makes_ops=bool(lines & self._op_lines),
-            has_loop=bool(lines & self._loop_lines),
+            makes_ops=bool(lines & self._seams.op_lines),
+            has_loop=bool(lines & self._seams.loop_lines),
             returns=returns,
             node=statement,
         )
@@ -195,26 +183,16 @@ class _Splitter:
     def _extracted(self, item: _Item) -> list[_Item]:
         """Take the host call out of a statement that does more, so that the rest can compile."""
         node, syntax = item.node, self._syntax
-        origins = [o for o in self._origins if node and self._line(o.stack) in _span(node)]
+        origins = [o for o in self._origins if node and self._seams.line(o.stack) in span(node)]
         if len({o.api for o in origins}) != 1 or not isinstance(node, ast.Assign | ast.Return):
             return [item]
-        frame = Frame(syntax.source, node.lineno)
-        call = (
-            call_named(frame, self._probe, origins[0].api)
-            if origins[0].stack[-1].line in _span(node)
-            else None
-        )
-        around = (
-            [a for a in syntax.enclosing(call) if isinstance(a, ast.Call | ast.BinOp)]
-            if call
-            else []
-        )
-        if (
-            not call
-            or not around
-            or call.lineno != call.end_lineno
-            or not always_runs(syntax, call, self._function)
-        ):
+        call = call_named(Frame(syntax.source, node.lineno), self._probe, origins[0].api)
+        if call is None or origins[0].stack[-1].line not in span(node):
+            return [item]
+        nested = any(isinstance(outer, ast.Call | ast.BinOp) for outer in syntax.enclosing(call))
+        if not nested or call.lineno != call.end_lineno or node in self._pinned:
+            return [item]
+        if not always_runs(syntax, call, self._function):
             return [item]
         name, text = names.unused(syntax, "on_host"), syntax.text(call)
         if "\n".join(item.piece.lines).count(text) != 1:
@@ -234,38 +212,29 @@ class _Splitter:
         pieces: list[Piece] = []
         for outside, group in groupby(items, key=lambda item: item.outside):
             run = list(group)
-            position += len(run)
-            needed = later.union(*(item.piece.reads for item in items[position:]))
-            body = blocks.joined(item.piece for item in run)
             # A tape outside cannot reach the steps that a compiled loop has saved.
-            if (
-                not outside
-                and any(i.makes_ops for i in run)
-                and not (taped and any(i.has_loop for i in run))
-            ):
-                self._pin_python_values(run, needed, items[position:])
-                self._parts += 1
-                name = names.unused(
-                    self._syntax, "compiled" if self._parts == 1 else f"compiled_{self._parts}"
-                )
-                part = blocks.as_function(
-                    body,
-                    name,
-                    self._decorator,
-                    bound,
-                    None if run[-1].returns else needed,
-                    self._unit,
-                )
-                pieces.append(blocks.joined([Piece(("",) * bool(pieces)), part]))
-            else:
-                for index, item in enumerate(run):
-                    rest = needed.union(*(other.piece.reads for other in run[index + 1 :]))
-                    pieces.append(
-                        self._opened(item, bound, rest, items[position - len(run) + index + 1 :])
-                    )
-                    bound |= item.piece.writes
-            bound |= body.writes
+            looping = taped and any(item.has_loop for item in run)
+            compiles = not outside and not looping and any(item.makes_ops for item in run)
+            for chunk in [run] if compiles else [[item] for item in run]:
+                position += len(chunk)
+                needed = later.union(*(item.piece.reads for item in items[position:]))
+                if compiles:
+                    pieces += [Piece(("",) * bool(pieces)), self._part(run, bound, needed, taped)]
+                else:
+                    pieces.append(self._opened(chunk[0], bound, needed, items[position:]))
+                bound.update(*(item.piece.writes for item in chunk))
         return blocks.joined(pieces)
+
+    def _part(self, run: list[_Item], bound: set[str], needed: set[str], taped: bool) -> Piece:
+        body, returns = blocks.joined(item.piece for item in run), run[-1].returns
+        statements = [item.node for item in run if item.node]
+        self._pinned.update(self._seams.must_stay_outside(statements, needed, taped))
+        lines = {line for statement in statements for line in span(statement)} - self._moved_lines
+        self._parts.append((lines, set(body.writes & needed), taped))
+        number = len(self._parts)
+        name = names.unused(self._syntax, "compiled" if number == 1 else f"compiled_{number}")
+        results = None if returns else needed
+        return blocks.as_function(body, name, self._decorator, bound, results, self._unit)
 
     def _opened(
         self, item: _Item, bound: set[str], later: set[str], after: Sequence[_Item]
@@ -287,28 +256,6 @@ class _Splitter:
         header = blocks.piece(self._syntax, block, block.body)
         return blocks.joined([header, blocks.indented(body, self._unit)])
 
-    def _pin_python_values(
-        self, run: list[_Item], needed: set[str], after: Sequence[_Item]
-    ) -> None:
-        """A compiled function can return only tensors: not a tape, a number or a function."""
-        for item in run:
-            managers = {
-                name
-                for block in (find(item.node, ast.With) if item.node else ())
-                for entry in block.items
-                if entry.optional_vars
-                for name in names_in(entry.optional_vars)
-            }
-            python = managers if item.makes_ops else item.piece.writes
-            if item.node and (
-                python & needed or (item.piece.writes & needed and _reads_shape(item.node))
-            ):
-                self._pinned.add(item.node)
-
-
-def _span(statement: ast.stmt) -> range:
-    return range(statement.lineno, (statement.end_lineno or statement.lineno) + 1)
-
 
 def _through_withs(statements: Iterable[ast.stmt]) -> Iterable[ast.stmt]:
     for statement in statements:
@@ -324,25 +271,6 @@ def _only_speaks(statement: ast.stmt) -> bool:
     call = statement.value if isinstance(statement, ast.Expr) else None
     name = (last_name(call.func) or "").lower() if isinstance(call, ast.Call) else ""
     return any(word in name for word in ("print", "assert", "check", "scalar", "histogram"))
-
-
-def _mutates(statement: ast.stmt) -> bool:
-    """A tensor put in an outer list or attribute would leak out of a compiled part."""
-    stores = (n for n in ast.walk(statement) if isinstance(n, ast.Attribute | ast.Subscript))
-    calls = (last_name(call.func) for call in find(statement, ast.Call))
-    return any(isinstance(node.ctx, ast.Store) for node in stores) or any(
-        name in _MUTATORS for name in calls
-    )
-
-
-def _reads_shape(statement: ast.stmt) -> bool:
-    """As in `n, y = x.shape[0], f(x)`, where `n` would come back as a tensor."""
-    values = (
-        statement.value.elts
-        if isinstance(statement, ast.Assign) and isinstance(statement.value, ast.Tuple)
-        else ()
-    )
-    return any(not find(value, ast.Call) for value in values)
 
 
 def _assigning(returning: Piece, name: str) -> Piece:

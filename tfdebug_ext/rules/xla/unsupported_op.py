@@ -38,7 +38,8 @@ The first choice is a rewrite from the table at the end of this page; the spanni
 For any op, the function can be split: the statements that XLA refuses run in a plain `tf.function`
 of the same name and signature, and each run of other statements becomes a compiled function inside
 it. That is `safe`. It is `review` where a print or a check is moved to the end, to keep a training
-step in one piece. Where nothing would stay compiled, or a Keras mask might be lost between the
+step in one piece. Only tensors cross between the parts, and under a tape only one from each.
+Where nothing would stay compiled, or a Keras mask or a stored tensor would be lost between the
 parts, the last resort is to switch XLA off for the function, as `review`.
 """
 
