@@ -38,6 +38,8 @@ from tfdebug_ext.rules.xla.compilations import unfolded
 from tfdebug_ext.rules.xla.places import place_of
 
 MAX_OPS = 20
+_HOST_TYPES = {"string", "variant", "int32"}
+"""TensorFlow keeps these in host memory by design."""
 _HOST_WORK = ("Iterator", "Optional", "Dataset", "Print", "Summary", "PyFunc", "Lookup", "Table")
 
 
@@ -56,7 +58,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             strict = not trace.soft_placement and bool(node.device)
             pinned = strict and pinned_to(place.origin.stack, trace) == "gpu"
             types = {kind.dtype for kind in node.outputs}
-            by_nature = "string" in {*types, dtypes[ref]} or any(w in node.op for w in _HOST_WORK)
+            by_nature = {*types, dtypes[ref]} & _HOST_TYPES or any(w in node.op for w in _HOST_WORK)
             if not pinned and (node.device or by_nature or node.op == "Placeholder"):
                 continue
             on = f" on {dtypes[ref]}" if dtypes[ref] else ""
