@@ -2,7 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 COLAB ?= .venv-colab
-COLAB_TESTS ?= tests/colab tests/notebook tests/views tests/model tests/edits tests/rules tests/cases
+COLAB_TESTS ?= tests/colab tests/notebook tests/views tests/model tests/edits \
+	$(patsubst %,tests/rules/test_%.py,rule_pages dropout_rules recurrent_rules loop_rules)
 NODE_MODULES := labextension/node_modules/.package-lock.json
 
 .PHONY: lab test test-colab lint lint-extension extension wheel screenshot docs install

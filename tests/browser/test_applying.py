@@ -113,27 +113,34 @@ def _has_gpu(bench):
     return bench.value("tf.config.list_physical_devices('GPU')") != "[]"
 
 
-def test_a_console_has_no_cells_to_rewrite_and_gets_the_widgets(bench):
-    bench.open_console(SETUP, TREES)
-    console = bench.page.locator(".jp-CodeConsole")
-    button(console, "Apply and re-run").click()
-    expect(console).to_contain_text("heads: [[0, 0]]")
-    expect(console).to_contain_text("still holds the old code")
-    button(console, "Undo").click()
-    expect(console).to_contain_text("Undone:")
+def run_in(page, site, path):
+    _, address, folder = site
+    write_notebook(folder / "notebooks" / path.rpartition("/")[2], [SETUP, TREES])
+    page.set_default_timeout(PATIENCE_MS)
+    # Cells that are run before the kernel has introduced itself are silently dropped.
+    with page.expect_websocket(lambda socket: "/api/kernels/" in socket.url) as opened:
+        page.goto(address(path))
+    opened.value.wait_for_event("framereceived", lambda frame: "kernel_info_reply" in str(frame))
+    expect(page.get_by_text("Python 3 (ipykernel)")).to_be_visible()
+    expect(page.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute("data-status", "idle")
+    page.get_by_role("menuitem", name="Run", exact=True).click()
+    page.get_by_role("menu").get_by_text("Run All Cells", exact=True).click()
+
+
+def test_without_the_extension_ipywidgets_8_runs_the_fix_and_hands_it_over(site):
+    with site[0].new_page(viewport={"width": 1400, "height": 1900}) as page:
+        page.route("**/extensions/tfdebug-ext/**", lambda route: route.abort())
+        run_in(page, site, "notebooks/widgets.ipynb")
+        button(page, "Apply and re-run").click()
+        expect(page.get_by_text("heads: [[0, 0]]")).to_be_visible()
+        expect(page.get_by_text("still holds the old code")).to_be_visible()
+        button(page, "Undo").click()
+        expect(page.get_by_text("Undone:")).to_be_visible()
 
 
 def test_the_apply_flow_in_notebook_7(site):
-    browser, address, folder = site
-    write_notebook(folder / "notebooks" / "seven.ipynb", [SETUP, TREES])
-    with browser.new_page(viewport={"width": 1400, "height": 1300}) as page:
-        page.set_default_timeout(PATIENCE_MS)
-        page.goto(address("notebooks/seven.ipynb"))
-        expect(page.locator(".jp-Notebook-ExecutionIndicator")).to_have_attribute(
-            "data-status", "idle"
-        )
-        page.get_by_role("menuitem", name="Run", exact=True).click()
-        page.get_by_role("menu").get_by_text("Run All Cells", exact=True).click()
+    with site[0].new_page(viewport={"width": 1400, "height": 1300}) as page:
+        run_in(page, site, "notebooks/seven.ipynb")
         button(page, "Explore the graph").click()
         panel = page.get_by_role("region", name="tfcheck panel")
         expect(panel.get_by_role("application").get_by_role("button").first).to_be_visible()

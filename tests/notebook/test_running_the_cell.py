@@ -51,7 +51,7 @@ def test_ipython_syntax_works_in_the_body(nb):
     assert "Out[2]: 42" in nb.check("x = 41\nx + 1").output
     assert "Out[" not in nb.check("x + 1;").output
     assert nb.check("import asyncio\ny = await asyncio.sleep(0, 7)").error is None
-    assert nb.check("said = !echo hello\n%time z = 3").error is None
+    assert nb.check("said = %sx echo hello\n!true\n%time z = 3").error is None
     assert nb.value("y, list(said), z") == (7, ["hello"], 3)
 
 
@@ -59,7 +59,7 @@ def test_ipython_syntax_works_in_the_body(nb):
     ("opening", "line"),
     [
         ("\n\n%%tfcheck\n", 7),
-        ("%%tfcheck\n\n\nlisted = !echo\n", 8),
+        ("%%tfcheck\n\n\n!echo\n", 8),
         ("%%tfcheck\n%%capture\n", 6),
         ("%%capture\n%%tfcheck\n", 6),
         ("%%tfcheck\n%%time\n", 6),

@@ -41,16 +41,11 @@ class Workbench:
         self.notebook = self.page.locator(".jp-NotebookPanel:visible")
         self.report = self.notebook.get_by_role("region", name="tfcheck report").last
 
-    def open_console(self, *cells):
-        self.command("console:create", path="console", kernelPreference={"id": self._kernel})
-        for code in cells:
-            self.command("console:inject", path="console", code=code.strip())
-
     def reset(self):
         """Close everything, and empty the kernel but for its imports."""
         self.page.evaluate("""async () => {
             for (const widget of [...jupyterapp.shell.widgets('main')]) {
-                widget.sessionContext ? widget.dispose() : widget.close();
+                widget.context ? widget.dispose() : widget.close();
             }
             const code = '%unload_ext tfdebug_ext\\n%reset -f';
             await window.kernel.requestExecute({ code, silent: true }).done;
