@@ -3,16 +3,19 @@
 A `.cells` file has a TOML header in comments, then the sections `setup` (an earlier cell), `cell`
 (the checked one) and `verify` (holds for any right repair). `# cause` marks the fair lines to name.
 `fix = "none"` is a case for diagnosis alone, and `fix = "restart"` one whose checks count on the
-cell running once, although it ran to its end before the fix.
+cell running once, although it ran to its end before the fix. `since` is the first TensorFlow on
+which the labels are known to hold.
 """
 
 import re
 import tomllib
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 
 CASES = sorted(Path(__file__).parent.glob("*.cells"))
+TENSORFLOW = [int(part) for part in version("tensorflow").split(".")[:2]]
 
 
 class Case:
@@ -21,6 +24,7 @@ class Case:
         self.labels = tomllib.loads(re.sub(r"^# ", "", header, flags=re.MULTILINE))
         sections = dict(zip(parts[::2], parts[1::2], strict=True))
         self.setup, self.cell, self.verify = (sections[s] for s in ("setup", "cell", "verify"))
+        self.applies = self.labels.get("since", [0]) <= TENSORFLOW
         self.flags = f"--target {self.labels['target']}" if "target" in self.labels else ""
 
     def start(self, new_notebook, flags=""):
@@ -30,7 +34,7 @@ class Case:
 
 
 def cases(keep):
-    chosen = {path.stem: case for path in CASES if keep(case := Case(path))}
+    chosen = {path.stem: case for path in CASES if keep(case := Case(path)) and case.applies}
     return pytest.mark.parametrize("case", chosen.values(), ids=chosen)
 
 

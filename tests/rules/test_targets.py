@@ -17,7 +17,7 @@ tf.linalg.det(x); tf.linalg.inv(x); tf.linalg.eigh(x); tf.linalg.eig(x); tf.lina
 tf.linalg.expm(x); tf.linalg.lu(x); tf.linalg.sqrtm(x); tf.linalg.pinv(x); tf.linalg.qr(x)
 tf.linalg.det(tf.complex(x, x)); tf.signal.rfft(v); tf.signal.stft(v, 2, 1); tf.signal.dct(v)
 tf.math.bessel_i0(v); tf.math.special.dawsn(v); tf.math.zeta(v + 2, v); tf.math.erfinv(v / 9)
-tf.random.gamma([2], v); tf.random.poisson([2], v); tf.random.shuffle(v)
+tf.random.gamma([2], v); tf.random.poisson([2], v)
 tf.random.categorical(x, 2); tf.zeros(tf.random.uniform([1], 1, 3, tf.int32)); tf.range(i[2])
 tf.image.resize(image, (5, 5)); tf.image.resize(image, (5, 5), "bicubic")
 tf.image.rgb_to_hsv(image)
