@@ -2,8 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 COLAB ?= .venv-colab
-COLAB_TESTS ?= tests/colab tests/notebook tests/views tests/model tests/edits \
-	$(patsubst %,tests/rules/test_%.py,rule_pages dropout_rules recurrent_rules loop_rules)
+COLAB_TESTS ?= tests/colab tests/notebook tests/views tests/model tests/edits tests/rules tests/cases
 NODE_MODULES := labextension/node_modules/.package-lock.json
 
 .PHONY: lab test test-colab lint lint-extension extension wheel screenshot docs install
@@ -15,8 +14,10 @@ test: install
 	$(BIN)/pytest -q -n 2 --dist worksteal
 
 # The package is not installed there, since one of the tests installs it as a user would.
+# With oneDNN, TensorFlow 2.20 corrupts memory in some per-example gradients.
 test-colab: $(COLAB)/installed
-	PYTHONPATH="$(CURDIR)" $(COLAB)/bin/python -m pytest -q -n 2 --dist worksteal $(COLAB_TESTS)
+	TF_ENABLE_ONEDNN_OPTS=0 PYTHONPATH="$(CURDIR)" \
+		$(COLAB)/bin/python -m pytest -q -n 2 --dist worksteal $(COLAB_TESTS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -129,7 +129,9 @@ model = keras.Sequential([
     layers.BatchNormalization(), layers.Dropout(0.5), layers.GRU(4), layers.Dense(3),
 ])
 model.compile("adam", keras.losses.SparseCategoricalCrossentropy(True), jit_compile=True)
-model.fit(np.random.randint(9, size=(8, 4)), np.arange(8) % 3, verbose=0)
+batch = tf.constant(np.random.randint(9, size=(8, 4))), tf.range(8) % 3
+model.optimizer.build(model.trainable_weights)
+tf.function(model.train_step, jit_compile=True)(batch)
 noisy = tf.function(lambda x: tf.nn.dropout(x, 0.5) @ tf.random.normal((4, 4)), jit_compile=True)
 tf.function(lambda x: noisy(x + 1))(tf.ones((4, 4)))
 state = [w.numpy().tolist() for w in model.variables + model.optimizer.variables]

@@ -63,10 +63,15 @@ def test_the_spanning_tree_in_any_spelling(nb, source):
 
 def test_what_only_the_worker_can_settle(nb):
     """One notebook, so that the worker process starts once."""
+    unused = "def f(x):\n    tf.math.segment_min(x, [0])\n    return x + 1\n"
+    predicted = nb.check(unused + "tf.function(f)(tf.ones(1));", "--target xla")
+    # Only newer versions of TensorFlow prune an op that nothing reads.
+    refused = nb.attempt("tf.function(f, jit_compile=True)(tf.ones(1));").error
+    assert bool(predicted.rules) == bool(refused)
+
     ran = nb.check("""
         @tf.function(jit_compile=True)
         def step(x, ids, words):
-            tf.math.segment_min(x, tf.zeros_like(x, tf.int32))
             offset = tf.strings.to_number("3")
             for i in tf.range(2):
                 x += tf.math.segment_max(x, ids)[0]
@@ -90,7 +95,6 @@ def test_what_only_the_worker_can_settle(nb):
         w = tf.Variable(0.5)
         @tf.function
         def fine(x):
-            tf.math.segment_min(x, tf.zeros_like(x, tf.int32))
             with tf.GradientTape() as tape:
                 y = tf.map_fn(lambda row: row * w, x) + tf.strings.to_number("3")
                 for t in tf.range(tf.shape(x)[0]):
