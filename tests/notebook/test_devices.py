@@ -22,7 +22,9 @@ def test_work_that_is_pinned_elsewhere_is_not_claimed_for_the_device(nb):
         "@tf.function\ndef f(x):\n    with tf.device('CPU:0'):\n        return x @ x\nf(tf.eye(2));"
     )
     ran = nb.check(source, "--device CPU:1")
-    assert ran.report.notes == ("CPU:1 was asked for; the work ran on CPU:0.",)
+    assert ran.report.notes == (
+        "CPU:1 was asked for; the work ran on CPU:0. Ops that ran elsewhere: MatMul.",
+    )
 
 
 @pytest.mark.parametrize(

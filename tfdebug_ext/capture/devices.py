@@ -14,7 +14,10 @@ from tfdebug_ext.capture.hooks import Hooks, Watching
 from tfdebug_ext.capture.recording import Recording
 from tfdebug_ext.capture.watch_functions import PACKAGE
 
-_MOVES_DATA = ("_", "ReadVariableOp", "Identity", "NoOp", "Const")
+_MOVES_DATA = re.compile(
+    r"_(Device|Host)?(Arg|Retval|Send|Recv)|ReadVariableOp|Identity|NoOp|Const"
+)
+_ONEDNN_PREFIX = re.compile(r"^_(Mkl(Native)?)?")
 
 
 def short_name(name: str) -> str:
@@ -63,11 +66,11 @@ def watch_placement(recording: Recording, hooks: Hooks, device: str) -> None:
         if error:
             return
         placed = {
-            (short_name(node.device), node.op)
+            (short_name(node.device), _ONEDNN_PREFIX.sub("", node.op))
             for function in metadata.function_graphs
             for graph in function.partition_graphs
             for node in graph.node
-            if not node.op.startswith(_MOVES_DATA)
+            if not _MOVES_DATA.match(node.op)
         }
         root.devices = {name for name, _ in placed}
         root.fallen_back = {op for name, op in placed if name != device}
