@@ -30,9 +30,7 @@ class Watch:
         self._hooks = Hooks()
         self._scopes = contextlib.ExitStack()
 
-    def start(
-        self, target: Target | None, device: str | None, compare: bool, retrace: bool
-    ) -> None:
+    def start(self, target: Target | None, device: str | None, retrace: bool) -> None:
         recording, hooks = self._recording, self._hooks
         if device:
             devices.watch_placement(recording, hooks, device)

@@ -100,7 +100,7 @@ class Check:
             self._iterators = [n for n, v in names.items() if issubclass(type(v), Iterator)]
             self._watch = Watch(self._cells.locate)
             options = self._options
-            self._watch.start(options.target, options.device, options.compare, retrace)
+            self._watch.start(options.target, options.device, retrace)
         except Exception as error:
             self._fault = own_fault(error)
             self.stop()

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from tfdebug_ext.model.graph import Drawing, Graph, Mark, Node, NodeRef, TensorType
 
-Kind = Literal["op", "input", "output", "scope", "run", "call", "loop", "branch"]
+Kind = Literal["op", "input", "output", "scope", "call", "loop", "branch"]
 _HIDDEN = frozenset({"Const", "NoOp", "ReadVariableOp", "VarHandleOp", "FakeParam"})
 _TRANSPARENT = frozenset({"Identity", "IdentityN"})
 MAX_OUTPUTS = 4

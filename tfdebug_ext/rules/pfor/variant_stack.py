@@ -52,6 +52,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from tfdebug_ext.model.finding import Finding, Step
+from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Graph, Mark, NodeRef
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Failure, Function, Trace
@@ -98,7 +99,8 @@ def _finding(
     origin, graph = probe.origin(node), probe.graph(function.key)
     frame = innermost(origin.stack, trace, function)
     what, location = written(origin, frame, probe)
-    subject, fixes = (f"`{what}`" if what else f"this {_construct(origin.op)}"), offer()
+    subject = f"`{what}`" if what else f"this {_construct(origin.op)}"
+    fixes: tuple[Fix, ...] = ()
     looped = [
         call
         for call in trace.layer_calls
