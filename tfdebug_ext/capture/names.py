@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from tfdebug_ext.model.probe import Symbol
+from tfdebug_ext.model.observed import Symbol
 
 MISSING = object()
 

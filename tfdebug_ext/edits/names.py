@@ -7,7 +7,8 @@ import ast
 from tfdebug_ext.edits.rewrite import add_import
 from tfdebug_ext.edits.syntax import Syntax, dotted, find, names_in, parameters, stores
 from tfdebug_ext.model.fix import Edit
-from tfdebug_ext.model.probe import Probe, Symbol
+from tfdebug_ext.model.observed import Symbol
+from tfdebug_ext.model.probe import Probe
 
 
 def resolve(syntax: Syntax, node: ast.AST, probe: Probe) -> Symbol | None:

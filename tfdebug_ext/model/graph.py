@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -47,6 +47,13 @@ class Node(NamedTuple):
     device: str = ""
     """What a `tf.device` around it asked for."""
 
+    @property
+    def is_loop(self) -> bool:
+        return self.op in ("While", "StatelessWhile")
+
+
+NodeTest = Callable[[Node], bool]
+
 
 @dataclass(frozen=True, eq=False)
 class Graph:
@@ -84,6 +91,42 @@ class Graph:
 
     def node(self, ref: NodeRef) -> Node:
         return self.parts[ref.graph].by_name[ref.name]
+
+    def producer(self, ref: NodeRef, index: int) -> NodeRef:
+        """The node that gives one of a node's inputs."""
+        return NodeRef(ref.graph, self.node(ref).inputs[index].node)
+
+    def input_type(self, ref: NodeRef, index: int) -> TensorType:
+        return self.node(self.producer(ref, index)).outputs[self.node(ref).inputs[index].slot]
+
+    def ancestors(self, names: Iterable[str], stop: NodeTest | None = None) -> list[Node]:
+        """The backward slice: these nodes and all that they are computed from, nearest first.
+
+        A node for which `stop` holds is in the slice, but is not looked through.
+        """
+        found = list(dict.fromkeys(names))
+        seen = set(found)
+        for name in found:
+            if stop is None or not stop(self.by_name[name]):
+                fresh = dict.fromkeys(
+                    p.node for p in self.by_name[name].inputs if p.node not in seen
+                )
+                seen.update(fresh)
+                found.extend(fresh)
+        return [self.by_name[name] for name in found]
+
+    def descendants(self, names: Iterable[str], stop: NodeTest | None = None) -> list[Node]:
+        """The forward slice: these nodes and all that is computed from them, in the graph's order.
+
+        A node for which `stop` holds is in the slice, but is not looked through.
+        """
+        sources, carrying, found = set(names), set(), []
+        for node in self.nodes:
+            if node.name in sources or any(port.node in carrying for port in node.inputs):
+                found.append(node)
+                if stop is None or not stop(node):
+                    carrying.add(node.name)
+        return found
 
 
 MarkKind = Literal["unsupported", "leak", "variant", "fallback", "fault"]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from tfdebug_ext.model.graph import Graph, NodeRef, Port
+from tfdebug_ext.model.observed import Symbol
 from tfdebug_ext.model.python import PythonProbe, Value
 from tfdebug_ext.model.source import Frame, Stack
 from tfdebug_ext.model.trace import Argument, Layer
@@ -58,17 +59,6 @@ class Lowering:
     """XLA saw the whole graph, so what it did not object to is fine."""
     problem: str | None = None
     """Why XLA could not be asked."""
-
-
-@dataclass(frozen=True)
-class Symbol:
-    """What a name in the user's code refers to."""
-
-    module: str
-    name: str
-
-    def is_a(self, package: str, *names: str) -> bool:
-        return self.module.partition(".")[0] == package and self.name in names
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import dataclasses
 from tfdebug_ext.edits import rewrite
 from tfdebug_ext.edits.syntax import Syntax, argument, constant, keyword, last_name
 from tfdebug_ext.model.fix import Edit
-from tfdebug_ext.model.probe import Symbol
+from tfdebug_ext.model.observed import Symbol
 
 _SAME = (
     "sqrt square exp sin cos tan tanh sinh cosh sign floor round maximum minimum add subtract "

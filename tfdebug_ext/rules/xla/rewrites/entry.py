@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from tfdebug_ext.edits import names, rewrite
 from tfdebug_ext.edits.syntax import Syntax, argument, constant, dotted, keyword
 from tfdebug_ext.model.fix import Edit, Fix, Safety
-from tfdebug_ext.model.probe import Probe, Symbol
+from tfdebug_ext.model.observed import Symbol
+from tfdebug_ext.model.probe import Probe
 
 PACKAGE = "tfdebug_ext.ops.xla_safe"
 
