@@ -27,6 +27,7 @@ from tfdebug_ext.capture.recording import Recording
 from tfdebug_ext.capture.tensors import Tensors, tensors_in
 from tfdebug_ext.capture.watch_functions import definition
 from tfdebug_ext.model.graph import Graph, NodeRef, Port
+from tfdebug_ext.model.observed import Symbol
 from tfdebug_ext.model.probe import (
     ArgumentValues,
     Blocker,
@@ -36,7 +37,6 @@ from tfdebug_ext.model.probe import (
     Origin,
     Replay,
     Spelling,
-    Symbol,
     TensorStory,
     Variable,
 )
