@@ -7,7 +7,7 @@ from typing import Literal
 
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Drawing, Mark
-from tfdebug_ext.model.serial import TRANSIENT
+from tfdebug_ext.model.serial import SPARSE, TRANSIENT
 from tfdebug_ext.model.source import Location
 
 Family = Literal["xla", "loop", "leak", "pfor", "trace", "device"]
@@ -24,6 +24,15 @@ class Step:
 
 
 @dataclass(frozen=True)
+class NoFix:
+    """Why a finding comes without a fix, and what the user can do instead."""
+
+    reason: str = ""
+    """A sentence. Empty where this kind of fault never has a fix."""
+    by_hand: str = ""
+
+
+@dataclass(frozen=True)
 class Finding:
     """In `message`, `explanation` and the steps, backticks enclose code."""
 
@@ -37,6 +46,7 @@ class Finding:
     fixes: tuple[Fix, ...] = ()
     predicted: bool = False
     """True if this is about the target, and did not happen here."""
+    no_fix: NoFix | None = field(default=None, metadata=SPARSE)
     function: int | None = field(default=None, compare=False, metadata=TRANSIENT)
     marks: tuple[Mark, ...] = field(default=(), compare=False, metadata=TRANSIENT)
     drawing: Drawing | None = field(default=None, compare=False, metadata=TRANSIENT)
