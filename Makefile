@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 COLAB ?= .venv-colab
-COLAB_TESTS ?= tests/colab tests/notebook tests/views tests/model tests/edits tests/rules tests/cases
+COLAB_TESTS ?= tests/colab tests/notebook tests/repair tests/runtime tests/views tests/model tests/edits tests/rules tests/cases
 NODE_MODULES := labextension/node_modules/.package-lock.json
 
 .PHONY: lab test test-colab bench lint lint-extension extension wheel screenshot docs install

@@ -195,7 +195,7 @@ def calls(nb: Notebook) -> Iterator[Row]:
 
 def hooks(nb: Notebook) -> Iterator[Row]:
     """Short turns, which see through the noise that hides a few per cent of a whole cell."""
-    from tfdebug_ext.capture.watch import Watch
+    from tfdebug_ext.runtime.probe.watch import Watch
 
     nb.run(SMALL)
     call = functools.partial(nb.shell.user_ns["tiny"], nb.shell.user_ns["one"])

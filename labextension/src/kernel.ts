@@ -1,4 +1,4 @@
-/** Puts questions to `tfdebug_ext.notebook.panel`, in silent requests that leave no history. */
+/** Puts questions to `tfdebug_ext.notebook.ui.panel`, in silent requests that leave no history. */
 
 import { ISessionContext } from '@jupyterlab/apputils';
 
@@ -58,7 +58,7 @@ interface Questions {
   describe: [{ run: string; trace: number; part: string }, Details];
 }
 
-const ENTRY = "__import__('importlib').import_module('tfdebug_ext.notebook.panel').answer";
+const ENTRY = "__import__('importlib').import_module('tfdebug_ext.notebook.ui.panel').answer";
 const ATTEMPTS = 4;
 
 type Evaluated =

@@ -171,8 +171,11 @@ def test_a_report_keeps_no_graph_or_variable_alive(nb):
     ("sabotage", "told"),
     [
         ("from tfdebug_ext.rules.trace import dropout_off as m; m.check = None", "`dropout-off`"),
-        ("from tfdebug_ext.capture import watch_keras as m; m.LayerRecord = None", "Keras layers"),
-        ("from tfdebug_ext.capture import watch as m; m.Summary = None", "not checked"),
+        (
+            "from tfdebug_ext.runtime.record import watch_keras as m; m.LayerRecord = None",
+            "Keras layers",
+        ),
+        ("from tfdebug_ext.runtime.probe import watch as m; m.Summary = None", "not checked"),
     ],
 )
 def test_a_bug_of_ours_does_not_break_the_cell(nb, sabotage, told):
@@ -232,7 +235,7 @@ def test_run_cell_magic_and_reloading(nb):
 
 
 def test_a_retracing_loop_is_checked_up_to_a_limit(nb):
-    nb.run("from tfdebug_ext.capture import recording\nrecording.MAX_TRACES = 5")
+    nb.run("from tfdebug_ext.runtime.record import recording\nrecording.MAX_TRACES = 5")
     ran = nb.check("f = tf.function(lambda n: tf.ones(n))\nfor n in range(8):\n    f(n)")
     assert any("3 more were passed over" in note for note in ran.report.notes)
 

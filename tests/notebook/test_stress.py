@@ -81,7 +81,7 @@ def test_long_work_shows_progress_and_an_interrupt_ends_it(nb):
     nb.run(SHOWN)
     nb.run("""
         import os, signal, time
-        from tfdebug_ext.notebook import progress
+        from tfdebug_ext.notebook.ui import progress
         from tfdebug_ext.rules.trace import dropout_off
         progress.PATIENCE_SECONDS = 0.01
         def told():

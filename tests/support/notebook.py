@@ -21,7 +21,7 @@ CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
     [
         *("tensorflow", "tensorflow_text", "keras", "IPython.core.interactiveshell"),
-        *("tfdebug_ext.notebook.magics", "tfdebug_ext.capture.watch"),
+        *("tfdebug_ext.notebook.magics", "tfdebug_ext.runtime.probe.watch"),
     ]
 )
 

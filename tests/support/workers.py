@@ -5,7 +5,7 @@ import signal
 import socket
 import sys
 
-from tfdebug_ext.capture import worker, worker_client
+from tfdebug_ext.runtime.targets import worker, worker_client
 
 
 class _Forked:

@@ -19,7 +19,7 @@ def test_the_explorer_starts_on_both_graphs_and_describes_every_box(nb):
     (finding,) = nb.check(LEAK).alarms
     nb.run("""
         import json, tfdebug_ext
-        from tfdebug_ext.notebook import panel
+        from tfdebug_ext.notebook.ui import panel
         from tfdebug_ext.views import picture
         def ask(question, **arguments):
             return panel.answer(json.dumps({"ask": question, **arguments})).value

@@ -1,1 +1,1 @@
-"""The magics, the cells' sources, the buttons, and applying and undoing fixes."""
+"""The magics, `check()`, and the sources of the cells."""

@@ -17,17 +17,18 @@ from tfdebug_ext.model.faults import own_fault
 from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.source import Source
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.notebook import hosts, progress
-from tfdebug_ext.notebook.atlas import Atlas
+from tfdebug_ext.notebook import hosts
 from tfdebug_ext.notebook.cells import Cells
 from tfdebug_ext.notebook.options import Options
+from tfdebug_ext.notebook.ui import progress
+from tfdebug_ext.notebook.ui.graph_index import Atlas
 from tfdebug_ext.rules import engine, overview
 
 if TYPE_CHECKING:
-    from tfdebug_ext.capture.kernel_state import Checkpoint
-    from tfdebug_ext.capture.originals import Observed
-    from tfdebug_ext.capture.watch import Watch
-    from tfdebug_ext.notebook.bindings import Bindings
+    from tfdebug_ext.repair.bindings import Bindings
+    from tfdebug_ext.runtime.probe.watch import Watch
+    from tfdebug_ext.runtime.replay.originals import Observed
+    from tfdebug_ext.runtime.state.transaction import Checkpoint
 
 
 @dataclass(eq=False)
@@ -108,7 +109,7 @@ class Check:
             self._settle_device(options.device)
 
     def _settle_device(self, device: str) -> None:
-        from tfdebug_ext.capture import devices
+        from tfdebug_ext.runtime.targets import devices
 
         if device in (known := devices.available()):
             return
@@ -132,7 +133,7 @@ class Check:
         """In place of `start`, for a cell that has failed already."""
         self._cells.forget_files()
         try:
-            from tfdebug_ext.capture.aftermath import Aftermath
+            from tfdebug_ext.runtime.probe.from_traceback import Aftermath
 
             self._watch = Aftermath(self._cells.locate, error)
         except Exception as fault:
@@ -141,8 +142,8 @@ class Check:
     @collector.paused()
     def _attach(self, retrace: bool) -> None:
         try:
-            from tfdebug_ext.capture.kernel_state import Checkpoint
-            from tfdebug_ext.capture.watch import Watch
+            from tfdebug_ext.runtime.probe.watch import Watch
+            from tfdebug_ext.runtime.state.transaction import Checkpoint
 
             if self._is_cell:
                 names = self._names()
@@ -208,7 +209,7 @@ class Check:
             report = engine.diagnose(trace, probe, options.ignore, progress.step)
             result = self._result(report, self._watch.layers(), failed=error is not None)
             if self._is_cell and not self._is_silent(report):
-                from tfdebug_ext.capture.originals import Observed
+                from tfdebug_ext.runtime.replay.originals import Observed
 
                 result.observed = Observed(self._watch.recording, trace, report, self._names())
             try:

@@ -12,10 +12,11 @@ from IPython.core.error import UsageError
 from IPython.display import display
 
 from tfdebug_ext.model.source import Source
-from tfdebug_ext.notebook import options, output, progress
+from tfdebug_ext.notebook import options
 from tfdebug_ext.notebook.check import Check, Result
 from tfdebug_ext.notebook.options import Options
 from tfdebug_ext.notebook.session import Session
+from tfdebug_ext.notebook.ui import output, progress
 from tfdebug_ext.rules import pages
 from tfdebug_ext.rules.engine import NAMES
 

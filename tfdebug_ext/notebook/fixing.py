@@ -12,11 +12,13 @@ from IPython.core.getipython import get_ipython
 from tfdebug_ext.model.faults import own_fault
 from tfdebug_ext.model.fix import ChangedCellError, Fix
 from tfdebug_ext.model.source import Source, source_hash
-from tfdebug_ext.notebook import applying, hosts, options, output
-from tfdebug_ext.notebook.applying import Applied, NeedsConsent
+from tfdebug_ext.notebook import hosts, options
 from tfdebug_ext.notebook.cells import Cells
 from tfdebug_ext.notebook.check import Result
 from tfdebug_ext.notebook.options import Options
+from tfdebug_ext.notebook.ui import output
+from tfdebug_ext.repair import applying
+from tfdebug_ext.repair.applying import Applied, NeedsConsent
 
 MAX_ROUNDS = 3
 UNDONE = "Undone: the notebook's names, classes and layers are as they were before the fix."

@@ -14,10 +14,11 @@ from IPython.core.magic import Magics, cell_magic, line_magic, magics_class
 from IPython.display import display
 
 from tfdebug_ext.model.faults import own_fault
-from tfdebug_ext.notebook import check, completion, output, progress
+from tfdebug_ext.notebook import check, completion
 from tfdebug_ext.notebook.commands import HELP, Commands
 from tfdebug_ext.notebook.options import PARSER
 from tfdebug_ext.notebook.session import Session
+from tfdebug_ext.notebook.ui import output, progress
 
 _MAGIC_LINE = re.compile(r"%%tfcheck(?:\s+(.*))?")
 

@@ -13,11 +13,13 @@ from IPython.core.error import UsageError
 from tfdebug_ext.model.faults import own_fault
 from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.source import Source
-from tfdebug_ext.notebook import applying, hosts, options, output
-from tfdebug_ext.notebook.bindings import Bindings
+from tfdebug_ext.notebook import hosts, options
 from tfdebug_ext.notebook.check import Check, Result, user_names
 from tfdebug_ext.notebook.fixing import MAX_ROUNDS, Fixer, is_checked
 from tfdebug_ext.notebook.options import Options
+from tfdebug_ext.notebook.ui import output
+from tfdebug_ext.repair import applying
+from tfdebug_ext.repair.bindings import Bindings
 
 MAX_RESULTS = 100
 _last_report: Report | None = None
@@ -181,7 +183,7 @@ class Session(Fixer):
     def _show_buttons(self, result: Result) -> None:
         has_fixes = any(finding.fixes for finding in result.report.findings)
         if (result.report.drawings or has_fixes) and hosts.has_front_end(self.shell):
-            from tfdebug_ext.notebook.buttons import Buttons
+            from tfdebug_ext.notebook.ui.buttons import Buttons
 
             Buttons(self, result).show()
 

@@ -1,1 +1,0 @@
-"""Watches TensorFlow and Keras while a cell runs. The only home of their private APIs."""

@@ -1,0 +1,1 @@
+"""What the notebook shows: output, buttons, the graph widget, and answers to the panel."""

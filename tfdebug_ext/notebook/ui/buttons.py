@@ -1,0 +1,94 @@
+"""The buttons under a report, from core ipywidgets (7 or 8)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+import ipywidgets
+from IPython.display import display
+
+from tfdebug_ext.model.fix import Fix
+from tfdebug_ext.notebook import hosts
+from tfdebug_ext.notebook.check import Result
+from tfdebug_ext.notebook.ui.graph_widget import GraphWidget
+from tfdebug_ext.repair.applying import Applied
+from tfdebug_ext.views import html
+from tfdebug_ext.views.wording import fix_name
+
+if TYPE_CHECKING:
+    from tfdebug_ext.notebook.session import Session
+
+
+class Buttons:
+    """An output of their own: a dead widget would hide the report if they shared one."""
+
+    def __init__(self, session: Session, result: Result) -> None:
+        self._session = session
+        self._result = result
+        self._output = ipywidgets.Output()
+        self._apply_buttons: list[ipywidgets.Button] = []
+        self._busy = False
+        self._applied: Applied | None = None
+        self._chosen: list[Fix] = []
+        self._undo = self._button("Undo", self._take_back)
+        self._anyway = self._button("Apply anyway", lambda: self._apply(self._chosen, agreed=True))
+        self._anyway.button_style = "warning"
+        self._gpu = self._button("Re-run on GPU", partial(session.rerun_on_gpu, result))
+        self._set_applied(False)
+
+    def show(self) -> None:
+        report, rows = self._result.report, []
+        for finding in report.findings:
+            for index, fix in enumerate(finding.fixes):
+                if fix.files:
+                    continue
+                button = self._button("Apply and re-run", partial(self._apply, [fix]))
+                button.button_style = "" if index else "primary"
+                self._apply_buttons.append(button)
+                label = f"<b>{fix_name(report, finding, index)}:</b> {html.prose(fix.title)}"
+                rows.append(ipywidgets.HBox([button, ipywidgets.HTML(label)]))
+        tools = [self._gpu, self._anyway, self._undo]
+        below = [self._output]
+        if self._result.atlas:
+            graph = GraphWidget(self._result.atlas)
+            tools.insert(0, graph.toggle)
+            below.insert(0, graph.box)
+        box = ipywidgets.VBox([*rows, ipywidgets.HBox(tools), *below])
+        view = {"version_major": 2, "version_minor": 0, "model_id": box.model_id}
+        fallback = "The buttons need a running kernel, and a front end that shows widgets."
+        bundle = {"application/vnd.jupyter.widget-view+json": view, "text/plain": fallback}
+        display(bundle | {hosts.BUTTONS_MIME: {}}, raw=True)
+
+    def _button(self, label: str, action: Callable[[], None]) -> ipywidgets.Button:
+        def click(_: object) -> None:
+            if self._busy:
+                return
+            self._busy, button.icon = True, "hourglass"
+            try:
+                self._output.clear_output()
+                with self._output:
+                    action()
+            finally:
+                self._busy, button.icon = False, ""
+
+        button = ipywidgets.Button(description=label, layout={"flex": "none"})
+        button.on_click(click)
+        return button
+
+    def _set_applied(self, applied: bool) -> None:
+        for button in self._apply_buttons:
+            button.disabled = applied
+        self._undo.layout.display = None if applied else "none"
+        self._anyway.layout.display = None if self._session.is_asking(self._result) else "none"
+        # The new report has its own.
+        self._gpu.layout.display = "none" if applied else None
+
+    def _apply(self, fixes: list[Fix], agreed: bool = False) -> None:
+        self._chosen = fixes
+        self._applied = self._session.apply_and_rerun(self._result, fixes, agreed)
+        self._set_applied(self._applied is not None)
+
+    def _take_back(self) -> None:
+        self._set_applied(not self._session.undo(self._applied))

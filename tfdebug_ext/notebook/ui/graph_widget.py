@@ -1,0 +1,81 @@
+"""A graph whose scopes open and fold, from core ipywidgets (7 or 8)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import ipywidgets
+
+from tfdebug_ext.notebook.ui.graph_index import Atlas, GoneError
+from tfdebug_ext.views import html
+from tfdebug_ext.views.explorer import Explorer, Part
+from tfdebug_ext.views.folding import Folding
+from tfdebug_ext.views.layout import LayoutError
+from tfdebug_ext.views.picture import Picture, width_of
+
+Move = Callable[[Explorer, Folding], Folding]
+
+
+class GraphWidget:
+    """Its controls are made on the first click, so that a report costs two widgets until then."""
+
+    def __init__(self, atlas: Atlas) -> None:
+        self._atlas = atlas
+        self._folding = Folding(set(), set())
+        self.box = ipywidgets.VBox()
+        self.toggle = ipywidgets.ToggleButton(
+            description="Explore the graph", layout={"flex": "none"}
+        )
+        self.toggle.observe(self._toggled, "value")
+
+    def _toggled(self, change: Any) -> None:
+        self.box.layout.display = None if change.new else "none"
+        if self.box.children:
+            return
+        traces = [(sheet.label, index) for index, sheet in enumerate(self._atlas.sheets)]
+        self._trace = ipywidgets.Dropdown(
+            description="Trace", options=traces, value=self._atlas.first
+        )
+        self._trace.observe(lambda _: self._show(lambda graph, _: graph.start()), "value")
+        self._open = self._menu("Open", Explorer.open)
+        self._fold = self._menu("Fold", Explorer.fold)
+        self._picture = ipywidgets.HTML()
+        menus = [self._trace, self._open, self._fold]
+        row = ipywidgets.HBox(menus, layout={"flex_flow": "row wrap"})
+        self.box.children = [row, self._picture]
+        self._show(lambda graph, _: graph.start())
+
+    def _menu(self, label: str, move: Callable[[Explorer, Folding, str], Folding]) -> Any:
+        def chosen(change: Any) -> None:
+            if change.new:
+                self._show(lambda graph, folding: move(graph, folding, change.new))
+
+        menu = ipywidgets.Dropdown(description=label)
+        menu.observe(chosen, "value")
+        return menu
+
+    def _show(self, move: Move) -> None:
+        parts: tuple[Part, ...] = ()
+        try:
+            graph = self._atlas.explorer(self._trace.value)
+            folding = move(graph, self._folding)
+            view = graph.view(folding)
+        except (GoneError, LayoutError) as error:
+            self._picture.value = html.prose(str(error))
+        else:
+            self._folding, parts, title = folding, view.parts, graph.drawing.title
+            drawn = Picture(0, title, f"Explored graph of {title}", view.svg, width_of(view.svg))
+            self._picture.value = html.image(drawn)
+        for menu, state in ((self._open, "folded"), (self._fold, "open")):
+            # ipywidgets 7 tells a menu's entries apart by their labels, so those must differ.
+            choices = [part for part in parts if part.state == state]
+            labels = [(f"{n}. {_path(part, parts)}", part.id) for n, part in enumerate(choices, 1)]
+            menu.index = None
+            menu.options = [("choose…", ""), *labels]
+            menu.index, menu.disabled = 0, not choices
+
+
+def _path(part: Part, parts: tuple[Part, ...]) -> str:
+    around = next((other for other in parts if other.id == part.parent), None)
+    return f"{part.title} (in {around.title})" if around else part.title

@@ -1,0 +1,156 @@
+"""Gives an object that exists already the effect of an edit to its `__init__` or `build`.
+
+Only the changed statements run, so all else on the object, trained weights included, stays.
+"""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from tfdebug_ext.edits.blocks import reads_of
+from tfdebug_ext.edits.syntax import DEFINITIONS, Definition, find, names_in, parameters
+from tfdebug_ext.model.source import Source
+from tfdebug_ext.notebook.cells import Cells
+from tfdebug_ext.repair import live_edit, statements
+from tfdebug_ext.repair.statements import Program, Statement
+from tfdebug_ext.runtime.objects import user_owned
+from tfdebug_ext.runtime.state import built_objects, dead_tensors
+
+MAKERS = ("__init__", "build")
+_ADDING = {"append", "extend", "insert", "add"}
+
+
+class NeedsRebuilding(Exception):
+    """The statements need what the object has not kept, or would repeat what it has."""
+
+
+@dataclass(frozen=True)
+class Refit:
+    instance: Any
+    source: Source
+    owner: str
+    steps: tuple[ast.stmt, ...]
+    values: dict[str, Any]
+    """`self`, and the other local names that the steps start from."""
+
+    @property
+    def attributes(self) -> list[str]:
+        stored = (a for step in self.steps for a in find(step, ast.Attribute))
+        return list(dict.fromkeys(ast.unparse(a) for a in stored if isinstance(a.ctx, ast.Store)))
+
+    def run(self, shell: Any, cells: Cells) -> None:
+        # Inside a class of the same name, so that private names are spelled as in the method.
+        shape = f"class {self.owner}:\n    def refit({', '.join(self.values)}): pass"
+        (holder,) = ast.parse(shape).body
+        find(holder, ast.FunctionDef)[0].body = list(self.steps)
+        made: dict[str, Any] = {}
+        live_edit.execute(shell, cells, self.source, [holder], made)
+        with built_objects.unlocked(self.instance):
+            made[self.owner].refit(*self.values.values())
+
+
+def methods(node: ast.AST | None) -> dict[str, Definition]:
+    found = statements.definitions(node) if isinstance(node, ast.ClassDef) else ()
+    return {method.name: method for method in found if isinstance(method, DEFINITIONS)}
+
+
+class MethodEdit:
+    def __init__(self, source: Source, old: Definition | None, new: Definition) -> None:
+        self._source, self._method = source, new
+        self._old = list(statements.flatten(source, old.body if old else ()))
+        self._new = list(statements.flatten(source, new.body))
+        self._self, *self._parameters = parameters(new) or ["self"]
+        extra = (new.args.vararg, new.args.kwarg)
+        self._locals = {*self._parameters, *(a.arg for a in extra if a)}.union(
+            *(statement.binds for statement in self._new)
+        )
+        known = set(map(ast.dump, (s.whole for s in self._old)))
+        self.changed = [
+            statement
+            for statement in self._new
+            if ast.dump(statement.whole) not in known
+            and not isinstance(statement.node, ast.Pass | ast.Return)
+            and (old is not None or "super" not in names_in(statement.node))
+        ]
+
+    def written(self, call: ast.Call, settings: dict[str, Any]) -> dict[str, Any]:
+        """The arguments that a call spells as literals or `settings`, and the literal defaults."""
+        spec = self._method.args
+        if any(isinstance(a, ast.Starred) for a in call.args) or None in (
+            k.arg for k in call.keywords
+        ):
+            return {}
+        positional = [parameter.arg for parameter in (*spec.posonlyargs, *spec.args)][1:]
+        nodes: dict[str | None, Any] = dict(
+            zip(positional[::-1], spec.defaults[::-1], strict=False)
+        )
+        nodes |= zip((p.arg for p in spec.kwonlyargs), spec.kw_defaults, strict=True)
+        nodes |= zip(positional, call.args, strict=False)
+        nodes |= {given.arg: given.value for given in call.keywords}
+        found = {}
+        for name in self._parameters:
+            if isinstance(node := nodes.get(name), ast.Name) and node.id in settings:
+                found[name] = settings[node.id]
+            with contextlib.suppress(ValueError, TypeError):
+                found[name] = ast.literal_eval(node or ast.Name(name))
+        return found
+
+    def refit(
+        self, instance: Any, owner: type, written: dict[str, Any], program: Program, restored: bool
+    ) -> Refit:
+        """`restored` says that a dead tensor on the object will have given way to its old value."""
+        name, held = self._method.name, user_owned.attributes(instance)
+        values = built_objects.arguments(instance, owner, name, self._parameters)
+        values = self._stored(held) | written | values
+        removed = statements.only_in(self._old, self._new)
+        steps: dict[Statement, Statement] = {}
+        fresh: set[str] = set()
+        for statement in self._new:
+            if statement in self.changed or fresh & reads_of(statement.whole):
+                kept = [old for old in removed if restored or self._is_alive(old, held)]
+                steps[statement] = statements.keeping_value(statement, kept)
+                fresh |= statement.binds
+        needed: set[str] = set()
+        for statement in reversed(self._new):
+            if statement.binds & needed - values.keys():
+                steps.setdefault(statement, statement)
+            if step := steps.get(statement):
+                needed = (needed - step.binds) | (reads_of(step.whole) & self._locals)
+        ordered = tuple(steps[s].whole for s in self._new if s in steps)
+        if not needed <= values.keys() or not all(_can_repeat(s, program) for s in ordered):
+            raise NeedsRebuilding
+        given = {self._self: instance} | {name: values[name] for name in sorted(needed)}
+        return Refit(instance, self._source, owner.__name__, ordered, given)
+
+    def _assigned(self, node: ast.stmt) -> Iterable[tuple[str, ast.expr]]:
+        """Each `self.name = value` that a statement makes."""
+        pairs: list[tuple[ast.expr, ast.expr]] = []
+        if isinstance(node, ast.Assign):
+            pairs = [(target, node.value) for target in node.targets]
+            if isinstance(node.value, ast.Tuple) and isinstance(node.targets[0], ast.Tuple):
+                pairs = list(zip(node.targets[0].elts, node.value.elts, strict=False))
+        for target, value in pairs:
+            if isinstance(target, ast.Attribute) and ast.unparse(target.value) == self._self:
+                yield target.attr, value
+
+    def _stored(self, held: dict[str, Any]) -> dict[str, Any]:
+        """The local names whose values the object keeps, as by `self.units = units`."""
+        pairs = (pair for statement in self._old for pair in self._assigned(statement.node))
+        return {
+            value.id: held[name]
+            for name, value in pairs
+            if isinstance(value, ast.Name) and name in held and not dead_tensors.is_dead(held[name])
+        }
+
+    def _is_alive(self, old: Statement, held: dict[str, Any]) -> bool:
+        names = [name for name, _ in self._assigned(old.node)]
+        return all(name in held and not dead_tensors.is_dead(held[name]) for name in names)
+
+
+def _can_repeat(node: ast.stmt, program: Program) -> bool:
+    adds = _ADDING & statements.calls(node) or isinstance(node, ast.AugAssign)
+    return not (adds or "super" in names_in(node) or program.is_work(node))

@@ -1,0 +1,1 @@
+"""Reads TensorFlow's graphs, stack traces and errors."""

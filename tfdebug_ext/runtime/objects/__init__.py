@@ -1,0 +1,1 @@
+"""Walks over the user's objects, and descriptions of them. None runs the user's code."""

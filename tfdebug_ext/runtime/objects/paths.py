@@ -1,0 +1,150 @@
+"""Steps through live objects and wrappers, running none of the user's code."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections import deque
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from tfdebug_ext.model.python import PlaceKind
+from tfdebug_ext.runtime.objects import keras_types
+from tfdebug_ext.runtime.objects.mentions import LENGTH, Step
+from tfdebug_ext.runtime.objects.names import MISSING
+from tfdebug_ext.runtime.objects.values import FUNCTION, describe, own_attributes, unwrapped
+
+
+class Way(NamedTuple):
+    lines: tuple[tuple[str, int, str], ...] = ()
+    called: bool = True
+    certain: bool = True
+
+
+_ASPECTS = frozenset({"shape", "dtype", "ndim", LENGTH[1]})
+
+
+def _aspect(value: Any, name: str) -> Any:
+    """What is known of an array or a container without its contents."""
+    if issubclass(type(value), np.ndarray | tf.Tensor):
+        shape = describe(value).shape or ()
+        return {"shape": shape, "dtype": value.dtype.name, "ndim": len(shape)}.get(name, shape[:1])
+    base: Any = next((b for b in (list, tuple, dict, deque) if issubclass(type(value), b)), None)
+    return base.__len__(value) if base and name == LENGTH[1] else MISSING
+
+
+def step_into(value: Any, step: Step) -> Any:
+    """MISSING where the step would run code."""
+    is_item, key = step
+    if is_item:
+        value = unwrapped(value)
+        if issubclass(type(value), dict):
+            return dict.get(value, key, MISSING)
+        base: Any = next((b for b in (list, tuple) if issubclass(type(value), b)), None)
+        fits = base and type(key) is int and -base.__len__(value) <= key < base.__len__(value)
+        return base.__getitem__(value, key) if base and fits else MISSING
+    if key in _ASPECTS and (aspect := _aspect(unwrapped(value), key)) is not MISSING:
+        return aspect
+    is_class = issubclass(type(value), type)
+    found: Any = MISSING if is_class else own_attributes(value).get(key, MISSING)
+    if found is MISSING:
+        bases = value.__mro__ if is_class else type(value).__mro__
+        found = next((vars(base)[key] for base in bases if key in vars(base)), MISSING)
+        if type(found).__name__ in ("member_descriptor", "_tuplegetter") and not is_class:
+            try:
+                return found.__get__(value)
+            except AttributeError:
+                return MISSING
+    return found
+
+
+@dataclass(eq=False)
+class Path:
+    """Steps from an object, from the globals of a module, or from a closure's cell."""
+
+    root: Any
+    steps: tuple[Step, ...]
+    text: str
+    kind: PlaceKind = "attribute"
+    reads: list[Way] = field(default_factory=list)
+    writes: list[Way] = field(default_factory=list)
+
+    @property
+    def key(self) -> Hashable:
+        return id(self.root), self.steps
+
+    def value(self, skip: int = 0) -> Any:
+        value = self.root
+        if type(value) is types.CellType:
+            try:
+                value = value.cell_contents
+            except ValueError:
+                return MISSING
+        for step in self.steps[: len(self.steps) - skip]:
+            value = step_into(value, step)
+        return value
+
+    def overlaps(self, other: Path) -> bool:
+        """Does one lead through the other?"""
+        shared = min(len(self.steps), len(other.steps))
+        return self.root is other.root and self.steps[:shared] == other.steps[:shared]
+
+    def then(self, step: Step) -> Path:
+        text = f"[{step[1]!r}]" if step[0] else f".{step[1]}"
+        text = f"len({self.text})" if step == LENGTH else self.text + text
+        return Path(self.root, (*self.steps, step), text, "item" if step[0] else "attribute")
+
+
+def is_member(value: Any) -> bool:
+    """A method or property, as opposed to data."""
+    return hasattr(type(value), "__get__")
+
+
+def python_function(function: Any) -> tuple[Any, Any]:
+    """The plain function inside wrappers, and the object that it is bound to."""
+    owner = None
+    for _ in range(12):
+        kind = type(function)
+        if kind is types.MethodType:
+            target = function.__self__
+            is_weak = type(target).__name__ == "TfMethodTarget"
+            function, owner = function.__func__, target.target if is_weak else target
+        elif kind is functools.partial:
+            function = function.func
+        elif issubclass(kind, FUNCTION):
+            function = function._python_function
+        elif kind in (staticmethod, classmethod, property):
+            function = function.fget if kind is property else function.__func__
+        elif kind is types.FunctionType and "_tf_decorator" in vars(function):
+            function = function._tf_decorator.decorated_target
+        elif kind is types.FunctionType and "__wrapped__" in vars(function):
+            function = function.__wrapped__
+        else:
+            break
+    return function, owner
+
+
+def keras_step(function: Any, name: str) -> tuple[Any, str] | None:
+    """The model and the kind of step, for a function that `fit` or `predict` made."""
+    held = dict(_closed_over(function, depth=2))
+    if keras_types.is_a(model := held.get("self"), "Model"):
+        step = held.get("step_function")
+        named = step.__name__ if type(step) is types.MethodType else name
+        return model, next((kind for kind in ("train", "test") if kind in named), "predict")
+    return None
+
+
+def _closed_over(function: Any, depth: int) -> Iterator[tuple[str, Any]]:
+    """Keras may run its step from a loop, which is a function around it."""
+    function = python_function(function)[0]
+    if depth and type(function) is types.FunctionType and "keras" in function.__code__.co_filename:
+        for free, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
+            value = Path(cell, (), free).value()
+            yield from _closed_over(value, depth - 1) if free == "one_step_on_data" else ()
+            yield free, value

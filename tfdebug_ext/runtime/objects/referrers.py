@@ -1,0 +1,137 @@
+"""What the notebook's objects lead to, through attributes, closures, classes and global names."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from types import FunctionType, MethodType
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from tfdebug_ext.runtime.objects import heap, user_owned
+
+Function = type(tf.function(len))
+_LEAVES: tuple[Any, ...] = (*heap.LEAVES, *heap.SCALARS)
+_KEEP_CODE = (
+    FunctionType,
+    Function,
+    keras.Layer,
+    keras.Metric,
+    keras.Loss,
+    keras.KerasTensor,
+    tf.Module,
+)
+_KEEP_GRAPHS = (tf.data.Dataset, tf.types.experimental.ConcreteFunction)
+
+
+def children(value: Any) -> list[tuple[str, Any]]:
+    """What an object holds."""
+    if issubclass(type(value), _LEAVES):
+        return []
+    try:
+        found = list(heap.children(value))
+        if type(value) is FunctionType and value.__module__ != "__main__":
+            cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
+            found += [(f"<closure {name}>", cell.cell_contents) for name, cell in cells]
+    except (RuntimeError, TypeError, ValueError):
+        return []
+    return [pair for pair in found if type(pair[1]) not in heap.SCALARS]
+
+
+class Web:
+    def __init__(self, namespace: Mapping[str, Any]) -> None:
+        self._names = namespace
+        self._objects: dict[int, Any] = {}
+        self._holders: dict[int, list[int]] = defaultdict(list)
+        self._users: dict[int, list[int]] = defaultdict(list)
+        """Those that run an object's code, or look it up by name, without holding it."""
+        queue = deque(namespace.values())
+        while queue and len(self._objects) < heap.MAX_OBJECTS:
+            if id(value := queue.popleft()) in self._objects:
+                continue
+            self._objects[id(value)] = value
+            for _, child in children(value):
+                self._holders[id(child)].append(id(value))
+                queue.append(child)
+            for user, used in self._uses(value):
+                self._users[id(used)].append(id(user))
+                queue += (user, used)
+
+    def _uses(self, value: Any) -> Iterator[tuple[Any, Any]]:
+        kind = type(value)
+        if kind is FunctionType and value.__module__ == "__main__":
+            named = (self._names[n] for n in user_owned.words(value) if n in self._names)
+            yield from ((value, used) for used in named if type(used) not in heap.SCALARS)
+        elif kind is MethodType:
+            yield value, value.__func__
+        elif issubclass(kind, type):
+            yield from ((value, base) for base in value.__bases__ if base.__module__ == "__main__")
+        elif issubclass(kind, Function):
+            for instance, bound in list(value._descriptor_cache.items()):
+                yield from ((bound, instance), (bound, value))
+        elif kind.__module__ == "__main__":
+            yield value, kind
+        if issubclass(kind, property | staticmethod | classmethod) or callable(value):
+            inner = user_owned.python_function(value)
+            if inner is not None and inner is not value and inner.__module__ == "__main__":
+                yield value, inner
+
+    def of(self, kind: Any) -> list[Any]:
+        return [value for value in self._objects.values() if issubclass(type(value), kind)]
+
+    def _above(self, objects: Iterable[Any], *links: dict[int, list[int]]) -> set[int]:
+        found = set(map(id, objects))
+        waiting = list(found)
+        while waiting:
+            key = waiting.pop()
+            fresh = {other for link in links for other in link.get(key, ())} - found
+            found |= fresh
+            waiting += fresh
+        return found
+
+    def names_holding(self, objects: Iterable[Any]) -> list[str]:
+        keys = self._above(objects, self._holders)
+        return [name for name, value in self._names.items() if id(value) in keys]
+
+    def _using(self, objects: Iterable[Any], names: Collection[str]) -> set[int]:
+        ours = (f for f in self.of(FunctionType) if f.__module__ == "__main__")
+        readers = [f for f in ours if not user_owned.words(f).isdisjoint(names)]
+        return self._above([*objects, *readers], self._holders, self._users)
+
+    def names_using(self, objects: Iterable[Any], names: Collection[str]) -> set[str]:
+        """Those whose value may run these objects' code, or read these names."""
+        keys = self._using(objects, names)
+        return {name for name, value in self._names.items() if id(value) in keys}
+
+    def traced_with(self, objects: Iterable[Any], names: Collection[str]) -> list[Any]:
+        """The `tf.function`s, Keras's included, whose traces may have the old code in them."""
+        keys = self._using(objects, names)
+        return [f for f in self.of(Function) if id(f) in keys and len(f._function_cache)]
+
+
+def _holds(value: Any, kinds: Any) -> bool:
+    return any(issubclass(type(reached.value), kinds) for reached in heap.walk({"": value}))
+
+
+def keeps_code(value: Any) -> bool:
+    """Is it a tool, such as a model or a function, rather than data?"""
+    return type(value).__module__ == "__main__" or _holds(value, (*_KEEP_CODE, *_KEEP_GRAPHS))
+
+
+def keeps_a_graph(value: Any) -> bool:
+    """Such an object traced its function once, and never looks at it again."""
+    return _holds(value, _KEEP_GRAPHS)
+
+
+def is_derived(value: Any) -> bool:
+    """It is a step in a pipeline or a functional model, and keeps the steps before it."""
+    return issubclass(type(value), (*_KEEP_GRAPHS, keras.KerasTensor))
+
+
+def parts(value: Any) -> list[Any]:
+    """It, and the layers and variables in it, which other objects may hold too."""
+    kinds = (keras.Layer, keras.Optimizer, keras.Variable, tf.Module, tf.Variable)
+    inner = (r.value for r in heap.walk({"": value}) if issubclass(type(r.value), kinds))
+    return [] if type(value) in heap.SCALARS else [value, *inner]

@@ -1,0 +1,133 @@
+"""Tells the user's own classes, attributes and containers from a library's."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import os
+import sys
+import sysconfig
+from collections import deque
+from collections.abc import Iterator, Mapping
+from types import CodeType, FunctionType
+from typing import Any
+
+from tfdebug_ext.runtime.objects import heap, values
+
+CONTAINERS = (list, dict, set, deque)
+_KERAS_OWN = frozenset({"built", "compiled", "stop_training", "history", "supports_masking"})
+
+
+@functools.cache
+def is_users(module: str | None) -> bool:
+    file = getattr(sys.modules.get(module or ""), "__file__", None)
+    if module == "__main__" or not isinstance(file, str):
+        return module == "__main__"
+    installed = "-packages" + os.sep in file or file.startswith(sysconfig.get_path("stdlib"))
+    return not installed and not str(module).startswith("tfdebug_ext")
+
+
+def python_function(member: Any) -> FunctionType | None:
+    """The function inside a method or a function, whatever decorates it."""
+    for _ in range(20):
+        if isinstance(member, property):
+            member = member.fget
+        elif isinstance(member, staticmethod | classmethod):
+            member = member.__func__
+        elif callable(member) and "__wrapped__" in attributes(member):
+            member = attributes(member)["__wrapped__"]
+        else:
+            break
+    return member if type(member) is FunctionType else None
+
+
+def attributes(value: Any) -> dict[str, Any]:
+    found = values.own_attributes(value)
+    return found if type(found) is dict else {}
+
+
+def codes(code: CodeType) -> Iterator[CodeType]:
+    """It, and that of each function inside it."""
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from codes(constant)
+
+
+def words(function: FunctionType) -> set[str]:
+    """The global names and the attributes that its code spells."""
+    return {name for code in codes(function.__code__) for name in code.co_names}
+
+
+def own_attributes(value: Any) -> list[str] | None:
+    """Of an instance of the user's class, less those that TensorFlow and Keras keep on it."""
+    kind = type(value)
+    if not is_users(kind.__module__) or issubclass(kind, type):
+        return None
+    names = [name for name in attributes(value) if not name.startswith("_self_")]
+    if not any(base.__module__.startswith(("keras.", "tf_keras.")) for base in kind.__mro__):
+        return names
+    spelled = _spelled_by(kind) - _KERAS_OWN
+    return [name for name in names if name in spelled]
+
+
+def _methods(kind: type) -> list[FunctionType]:
+    own = (vars(base).values() for base in kind.__mro__ if is_users(base.__module__))
+    return [function for members in own for m in members if (function := python_function(m))]
+
+
+def _spelled_by(kind: type) -> set[str]:
+    return {name for function in _methods(kind) for name in words(function)}
+
+
+def progress_of(kind: type) -> set[str]:
+    """The attributes that change as an object is used, unlike its settings."""
+    later = (f.__code__ for f in _methods(kind) if f.__name__ not in ("__init__", "build"))
+    steps = (step for code in later for step in dis.get_instructions(code))
+    return {step.argval for step in steps if step.opname == "STORE_ATTR"}
+
+
+def container(value: Any) -> Any:
+    """The list, dict or set that holds a value's items, or None."""
+    held = values.unwrapped(value)
+    return held if issubclass(type(held), CONTAINERS) else None
+
+
+def refill(value: Any, items: Any) -> None:
+    """Without the tracking that TensorFlow and Keras add to a container."""
+    held = container(value)
+    if issubclass(type(held), dict):
+        plain = type(held).__module__ == "collections"  # An `OrderedDict` keeps its own order.
+        kind: Any = type(held) if plain else dict
+        kind.clear(held)
+        for key, item in items.items():
+            kind.__setitem__(held, key, item)
+    else:
+        kind = next(base for base in CONTAINERS if issubclass(type(held), base))
+        kind.clear(held)
+        (kind.update if kind is set else kind.extend)(held, items)
+    if held is not value:
+        value._update_snapshot()  # Otherwise a checkpoint would refuse it.
+
+
+def contents(value: Any) -> Any:
+    held = container(value)
+    if issubclass(type(held), dict):
+        return dict(held.items())
+    return list(held)
+
+
+def walk(namespace: Mapping[str, Any]) -> Iterator[tuple[heap.Reached, list[str] | None, bool]]:
+    """Each object, its own attributes, and whether the user's code put it where it is."""
+    holds: dict[int, list[str] | bool] = {}
+    for reached in heap.walk(namespace):
+        value, parent = reached.value, reached.parent
+        above = parent is None or holds.get(id(parent.value), False)
+        placed = above if isinstance(above, bool) else reached.step[1:] in above
+        if (own := own_attributes(value)) is not None:
+            holds[id(value)] = own
+        elif issubclass(type(value), FunctionType | type):
+            holds[id(value)] = is_users(value.__module__)
+        elif placed:
+            holds[id(value)] = issubclass(type(value), (*CONTAINERS, tuple))
+        yield reached, own, placed

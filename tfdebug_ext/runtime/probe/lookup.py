@@ -1,0 +1,125 @@
+"""Looks an op up after the run, for as long as the user's own code keeps its graph alive."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+from tensorflow.python.framework import kernels
+
+from tfdebug_ext.model.graph import Graph, NodeRef, TensorType
+from tfdebug_ext.model.source import Stack
+from tfdebug_ext.runtime.graphs import stacks
+from tfdebug_ext.runtime.graphs.graphs import Graphs, attribute
+from tfdebug_ext.runtime.targets.kernels import missing_kernels
+
+MAX_VALUE = 120
+_XLA, _GPU = {"XLA_CPU_JIT"}, {"GPU", "DEFAULT"}
+
+
+class Support(NamedTuple):
+    has_kernel: bool | None
+    """None where this TensorFlow cannot say."""
+    text: str
+
+
+class OpFacts(NamedTuple):
+    xla: Support
+    gpu: Support
+    attributes: dict[str, str] | None = None
+    """None once the graph is gone."""
+    stack: Stack = ()
+
+
+class Lookup:
+    def __init__(self, roots: Mapping[int, Any]) -> None:
+        self._live = weakref.WeakValueDictionary(roots)
+
+    def _graph(self, key: int) -> Any:
+        graph = self._live.get(key)
+        # TensorFlow empties a graph whose function is gone, before the collector takes it.
+        return graph if graph is not None and graph.get_operations() else None
+
+    def types(self, root: int, placeholders: list[str]) -> list[TensorType]:
+        graph = self._graph(root)
+        found = [graph.get_operation_by_name(n).outputs[0] for n in placeholders] if graph else []
+        return [TensorType(tensor.dtype.name, tensor._shape_tuple()) for tensor in found]
+
+    def plain(self, root: int) -> Graph | None:
+        if (graph := self._graph(root)) is None:
+            return None
+        graphs = Graphs()
+        plain = graphs.plain(graphs.add(graph))
+        self._live.update(graphs.live)
+        return plain
+
+    def facts(self, root: int, ref: NodeRef, kind: str, locate: stacks.Locate) -> OpFacts:
+        if ref.graph not in self._live:
+            self.plain(root)  # This finds the bodies of its loops, branches and calls.
+        graph = self._graph(ref.graph)
+        try:
+            op = graph.get_operation_by_name(ref.name) if graph else None
+        except KeyError:
+            kind = ""
+        if not kind or not ref.graph:  # A leak's drawing has boxes that stand for no op.
+            return OpFacts(Support(None, "not an op"), Support(None, "not an op"), {})
+        facts = OpFacts(_xla_support(kind, op), _gpu_support(kind, op))
+        if op is None:
+            return facts
+        names = sorted(name for name in op.node_def.attr if not name.startswith("_"))
+        return facts._replace(
+            attributes={name: _text(op.get_attr(name))[:MAX_VALUE] for name in names},
+            stack=stacks.user_stack(op.traceback or (), locate),
+        )
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_text, value)) + "]"
+    if isinstance(value, bytes):
+        return repr(value.decode(errors="replace"))
+    if hasattr(value, "unknown_rank"):
+        return str(tf.TensorShape(value))
+    if hasattr(value, "tensor_shape"):
+        return f"{tf.as_dtype(value.dtype).name} tensor of shape {_text(value.tensor_shape)}"
+    return str(getattr(value, "name", value))
+
+
+def _xla_support(kind: str, op: Any) -> Support:
+    missing_kernels(Graph(0, "", (), (), ()), Graphs())  # XLA registers its kernels on first use.
+    return _support(kind, op, _XLA)
+
+
+def _gpu_support(kind: str, op: Any) -> Support:
+    if not any(k.device_type == "GPU" for k in _registered("MatMul")):
+        return Support(None, "this TensorFlow was built without GPU kernels")
+    return _support(kind, op, _GPU)
+
+
+def _registered(kind: str) -> Any:
+    return kernels.get_registered_kernels_for_op(kind).kernel
+
+
+def _support(kind: str, op: Any, devices: set[str]) -> Support:
+    if kind == "Placeholder":
+        return Support(None, "an argument needs no kernel")
+    options = [kernel for kernel in _registered(kind) if kernel.device_type in devices]
+    if not options:
+        return Support(False, "no kernel")
+    if op is None:
+        return Support(None, "has a kernel, for some dtypes at least")
+    refused = [
+        [
+            dtype.name
+            for constraint in kernel.constraint
+            for dtype in tf.nest.flatten(attribute(op, constraint.name))
+            if isinstance(dtype, tf.DType)
+            and dtype.as_datatype_enum not in constraint.allowed_values.list.type
+        ]
+        for kernel in options
+    ]
+    if closest := min(refused, key=len):
+        return Support(False, f"no kernel for {closest[0]}")
+    return Support(True, "has a kernel")

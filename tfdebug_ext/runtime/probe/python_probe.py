@@ -1,0 +1,274 @@
+"""Tells the rules what the user's Python did, in plain data."""
+
+from __future__ import annotations
+
+import functools
+import traceback
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import tensorflow as tf
+
+from tfdebug_ext.model.graph import NodeRef
+from tfdebug_ext.model.python import (
+    NUMBERS,
+    Access,
+    Body,
+    Change,
+    Draw,
+    Lines,
+    LostGradient,
+    Place,
+    Save,
+    Site,
+    Tracing,
+    Value,
+)
+from tfdebug_ext.model.source import Frame, Source, Stack
+from tfdebug_ext.runtime.graphs import errors, stacks
+from tfdebug_ext.runtime.graphs.graphs import Graphs
+from tfdebug_ext.runtime.objects import heap, keras_types, names
+from tfdebug_ext.runtime.objects.names import MISSING
+from tfdebug_ext.runtime.objects.paths import Path, Way, keras_step, python_function, step_into
+from tfdebug_ext.runtime.objects.values import FUNCTION, SAMPLE, describe
+from tfdebug_ext.runtime.probe import lost_gradients
+from tfdebug_ext.runtime.record import exports
+from tfdebug_ext.runtime.record.recording import FailureRecord, Recording, Root
+
+_GENERATED = "__autograph_generated"
+
+
+class LivePython:
+    def __init__(
+        self,
+        recording: Recording,
+        graphs: Graphs,
+        namespace: Mapping[str, Any],
+        reached: Callable[[], dict[int, heap.Reached]],
+    ) -> None:
+        self.failures: list[FailureRecord] = []
+        """By `Failure.key`."""
+        self._recording = recording
+        self._graphs = graphs
+        self._namespace = namespace
+        self._reached = reached
+        self._lines: dict[int, Lines] = {}
+
+    def _stack(self, raw: Any) -> Stack:
+        return stacks.user_stack(raw or (), self._recording.locate)
+
+    # What traces read and wrote
+
+    def _site(self, way: Way) -> Site:
+        frames = (self._recording.locate(*line) for line in way.lines)
+        return Site(tuple(filter(None, frames)), way.called, way.certain)
+
+    def _access(self, path: Path, before: Value | None, after: Value) -> Access:
+        name = str(path.steps[-1][1]) if path.steps else path.text
+        owner = heap.class_names(path.value(skip=1)) if path.kind == "attribute" else ()
+        reads, writes = (tuple(map(self._site, ways[:16])) for ways in (path.reads, path.writes))
+        return Access(Place(path.text, name, path.kind, owner), reads, writes, before, after)
+
+    def bodies(self) -> tuple[Body, ...]:
+        return self._bodies
+
+    @cached_property
+    def _bodies(self) -> tuple[Body, ...]:
+        roots = self._recording.roots.values()
+        return tuple(
+            self._body(root) for root in roots if root.python.reach and root.python.reach.codes
+        )
+
+    def _body(self, root: Root) -> Body:
+        record, reach = root.python, root.python.reach
+        assert reach
+        defined = (self._recording.locate(file, line, "") for file, line in reach.codes)
+        mapped = python_function(record.mapped)[0]
+        return Body(
+            function=root.key,
+            name=getattr(mapped, "__name__", root.graph.name),
+            calls=root.calls,
+            mapped=record.mapped is not None,
+            definitions=frozenset((frame.source, frame.line) for frame in defined if frame),
+            written=tuple(
+                self._access(reach.paths[key], seen.value, record.after[key].value)
+                for key, seen in record.before.items()
+                if key in record.after and record.after[key].fingerprint != seen.fingerprint
+            ),
+            numbers=tuple(
+                self._access(path, None, seen.value)
+                for path, seen in record.watched
+                if path.kind == "global" and seen.value.kind in NUMBERS and not root.traced_here
+            ),
+            draws=tuple(Draw(self._site(d.way), d.kind, d.name) for d in reach.draws),
+        )
+
+    def changes(self) -> tuple[Change, ...]:
+        return tuple(
+            Change(root.key, self._access(path, before, after), self._stack(raw))
+            for root in self._recording.roots.values()
+            for path, before, after, raw in root.python.changes
+            if not self._is_gan_idiom(root, path, after)
+        )
+
+    def _is_gan_idiom(self, root: Root, path: Path, after: Value) -> bool:
+        """A model is compiled, and then frozen for the sake of a larger one that contains it."""
+        if path.steps[-1:] != ((False, "_trainable"),) or after.number:
+            return False
+        model = (keras_step(root.python.function, root.graph.name) or (None,))[0]
+        others = (r.value for r in self._reached().values() if keras_types.is_a(r.value, "Model"))
+        return any(layer is model for other in others for layer in keras_types.sublayers(other)[1:])
+
+    def tracings(self) -> tuple[Tracing, ...]:
+        return tuple(
+            Tracing(
+                root.key,
+                id(root.options.function_cache),
+                root.python.arguments,
+                root.python.seconds,
+                root.python.calls,
+                root.python.revisited,
+                frozenset(id(t) for t in root.graph.external_captures if t.dtype == tf.resource),
+                tuple((p.text, s.value, hash(s.fingerprint)) for p, s in root.python.watched),
+            )
+            for root in self._recording.roots.values()
+            if root.traced_here and root.python.function is not None
+        )
+
+    def lost_gradients(self) -> tuple[LostGradient, ...]:
+        found = (
+            lost_gradients.explain(gradient, root, self._graphs, self._stack(gradient.lost.stack))
+            for root in self._recording.roots.values()
+            for gradient in root.gradients[:8]
+            if gradient.lost
+        )
+        return tuple(filter(None, found))
+
+    def saves(self) -> tuple[Save, ...]:
+        return tuple(
+            exports.summarize(save, self._reached().values(), self._recording.locate)
+            for save in self._recording.saves
+        )
+
+    def restored_call(self) -> tuple[Value, ...] | None:
+        return self._recording.restored_call
+
+    def makes_state(self, dotted: str) -> bool:
+        kind = names.look_up(dotted, self._namespace)
+        bases = heap.class_names(kind) if issubclass(type(kind), type) else ()
+        return not {"Layer", "Metric", "Module"}.isdisjoint(bases)
+
+    def lines(self, function: int) -> Lines:
+        if function not in self._lines:
+            found: dict[tuple[Source, int], list[NodeRef]] = defaultdict(list)
+            stack_of = functools.cache(self._stack)  # A loop's passes have equal tracebacks.
+            for ref, _ in self._graphs.plain(function).walk():
+                for frame in stack_of(self._graphs.op(ref).traceback):
+                    found[frame.source, frame.line].append(ref)
+            self._lines[function] = {line: tuple(refs) for line, refs in found.items()}
+        return self._lines[function]
+
+    def constant(self, node: NodeRef) -> object:
+        op = self._graphs.op(node)
+        small = op.type == "Const" and op.outputs[0].shape.num_elements() <= SAMPLE
+        value = tf.get_static_value(op.outputs[0]) if small else None
+        return getattr(value, "tolist", lambda: None)()
+
+    def function_name(self, function: int) -> str | None:
+        root = self._recording.roots[function]
+        wanted = (keras_step(root.options.python_function, root.graph.name) or (None,))[0]
+        if wanted is not None:
+            return self._name_of(wanted)
+        for reached in self._reached().values():
+            if not issubclass(type(reached.value), FUNCTION):
+                continue
+            if reached.value._function_cache is root.options.function_cache:
+                return self._name_of(reached.value)
+            for owner, bound in list(reached.value._descriptor_cache.items()):
+                if bound._function_cache is root.options.function_cache:
+                    return (name := self._name_of(owner)) and name + reached.step
+        return None
+
+    def _name_of(self, value: Any) -> str | None:
+        reached = self._reached().get(id(value))
+        return reached.path if reached and "<" not in reached.path else None
+
+    # Where an error was raised
+
+    def _frames(self, failure: int) -> Iterator[Any]:
+        """The user's frames, innermost first."""
+        for link in reversed(errors.wrappings(self.failures[failure].error)):
+            for frame, line in reversed(list(traceback.walk_tb(link.__traceback__))):
+                name = frame.f_code.co_filename
+                if _GENERATED in name or self._recording.locate(name, line, ""):
+                    yield frame
+
+    def _scopes(self, failure: int, function: str | None) -> list[Mapping[str, Any]]:
+        """AutoGraph makes a function of each block, so one of the user's may span many frames."""
+        scopes: list[Mapping[str, Any]] = []
+        names = set()
+        for frame in self._frames(failure):
+            scopes.append(frame.f_locals)
+            names.add((name := frame.f_code.co_name).removeprefix("tf__"))
+            if name.startswith("tf__") or not (
+                _GENERATED in frame.f_code.co_filename or "<" in name
+            ):
+                if function is None or function in names or "<" in function:
+                    return [*scopes, frame.f_globals]
+                scopes = []
+        return scopes
+
+    def under_tape(self, failure: int) -> bool:
+        root = self.failures[failure].root
+        spans = (span for _, spans in (root.tapes.values() if root else ()) for span in spans)
+        return any(span.end in (None, span.graph.version) for span in spans)
+
+    def value(
+        self, dotted: str, failure: int | None = None, frame: Frame | None = None
+    ) -> Value | None:
+        root, *attributes = dotted.split(".")
+        scopes = [] if failure is None else self._scopes(failure, frame.function if frame else None)
+        value = next(
+            (scope[root] for scope in (*scopes, self._namespace) if root in scope), MISSING
+        )
+        for name in attributes:
+            value = step_into(value, (False, name))
+        return None if value is MISSING or type(value).__name__ == "Undefined" else describe(value)
+
+    def culprit(self, failure: int) -> Value | None:
+        error, tensor = self._recording.refused or (None, None)
+        return (
+            describe(tensor)
+            if error and errors.leads_to(error, self.failures[failure].error)
+            else None
+        )
+
+    def converted(self, failure: int) -> bool:
+        frame = next(self._frames(failure), None)
+        return frame is not None and _GENERATED in frame.f_code.co_filename
+
+    def unbuilt_optimizer(self, failure: int) -> tuple[str | None, str | None] | None:
+        root = self.failures[failure].root
+        if root is None or root.building is None:
+            return None
+        optimizer, variables = root.building
+        wanted = {handle for variable in variables for handle in keras_types.handles(variable)}
+        for reached in self._reached().values():
+            if keras_types.is_layer(reached.value) and "<" not in reached.path:
+                layers = (
+                    part
+                    for part in keras_types.sublayers(reached.value)
+                    if vars(part).get("_trainable")
+                )
+                weights = (
+                    w for layer in layers for w in keras_types.own_weights(layer, trainable=True)
+                )
+                if wanted == {
+                    handle for weight in weights for handle in keras_types.handles(weight)
+                }:
+                    return self._name_of(optimizer), f"{reached.path}.trainable_variables"
+        names = [self._name_of(variable) for variable in variables]
+        listed = f"[{', '.join(map(str, names))}]" if all(names) and len(names) <= 8 else None
+        return self._name_of(optimizer), listed

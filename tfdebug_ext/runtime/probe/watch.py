@@ -1,0 +1,76 @@
+"""One watched run, from putting the hooks in to handing over the trace."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import tensorflow as tf
+
+from tfdebug_ext.model.probe import Probe
+from tfdebug_ext.model.trace import Target, Trace
+from tfdebug_ext.runtime.graphs.stacks import Locate
+from tfdebug_ext.runtime.probe.build_trace import Summary
+from tfdebug_ext.runtime.probe.probe import LiveProbe
+from tfdebug_ext.runtime.record.hooks import Hooks
+from tfdebug_ext.runtime.record.recording import Recording
+from tfdebug_ext.runtime.record.watch_functions import FunctionWatcher, retrace_everything
+from tfdebug_ext.runtime.record.watch_gradients import GradientWatcher
+from tfdebug_ext.runtime.record.watch_keras import KerasWatcher
+from tfdebug_ext.runtime.record.watch_pfor import PforWatcher
+from tfdebug_ext.runtime.targets import devices
+from tfdebug_ext.runtime.targets.watch_xla import XlaWatcher
+
+
+class Watch:
+    def __init__(self, locate: Locate) -> None:
+        self._recording = Recording(locate)
+        self._hooks = Hooks()
+        self._scopes = contextlib.ExitStack()
+
+    def start(self, target: Target | None, device: str | None, retrace: bool) -> None:
+        recording, hooks = self._recording, self._hooks
+        if device:
+            devices.watch_placement(recording, hooks, device)
+            self._scopes.enter_context(tf.device(device))
+        if retrace:
+            retrace_everything(hooks)
+        FunctionWatcher(recording, target).install(hooks)
+        GradientWatcher(recording).install(hooks)
+        KerasWatcher(recording).install(hooks)
+        PforWatcher(recording).install(hooks)
+        XlaWatcher(recording).install(hooks)
+
+    def stop(self) -> None:
+        self._hooks.remove()
+        self._scopes.close()
+
+    def results(
+        self, blank: Trace, namespace: Mapping[str, Any], error: BaseException | None
+    ) -> tuple[Trace, Probe]:
+        """Fill in a trace that so far knows only its cell and its options."""
+        probe = LiveProbe(self._recording, namespace, blank.target)
+        blank = replace(blank, notes=(*blank.notes, *self._hooks.notes.values()))
+        if tf.config.functions_run_eagerly():
+            note = "`tf.config.run_functions_eagerly` is on, so no function is traced or compiled."
+            blank = replace(blank, notes=(*blank.notes, note))
+        return Summary(self._recording, probe, error).fill(blank), probe
+
+    @property
+    def recording(self) -> Recording:
+        return self._recording
+
+    def layers(self) -> dict[int, Any]:
+        """By `Layer.key`."""
+        roots = self._recording.roots.values()
+        return {id(call.layer): call.layer for root in roots for call in root.layers}
+
+    def graphs(self) -> dict[int, Any]:
+        """The live graph of each trace, by `Function.key`."""
+        return {key: root.graph for key, root in self._recording.roots.items()}
+
+    def release(self) -> None:
+        """Let go at once of every graph and tensor, without waiting for the cycle collector."""
+        vars(self._recording).update(vars(Recording(self._recording.locate)))

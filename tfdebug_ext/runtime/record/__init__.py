@@ -1,0 +1,1 @@
+"""The hooks into TensorFlow and Keras, and the records that they keep."""

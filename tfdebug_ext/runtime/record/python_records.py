@@ -1,0 +1,50 @@
+"""The live objects that are collected about a trace's Python."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from tfdebug_ext.model.python import Value
+from tfdebug_ext.runtime.objects.heap import Reached
+from tfdebug_ext.runtime.objects.paths import Path
+from tfdebug_ext.runtime.record.python_state import Reach
+
+
+class Seen(NamedTuple):
+    """Plain data, so that it can outlast a check."""
+
+    fingerprint: Hashable
+    value: Value
+
+
+@dataclass(eq=False)
+class PythonRecord:
+    reach: Reach | None = None
+    mapped: Any = None
+    """The function that a dataset maps."""
+    function: Any = None
+    """The `tf.function` that called the trace."""
+    before: dict[Hashable, Seen] = field(default_factory=dict)
+    """What the places that the trace writes held when it began."""
+    after: dict[Hashable, Seen] = field(default_factory=dict)
+    left: list[Reached] = field(default_factory=list)
+    """The graph tensors in those places when the trace ended."""
+    watched: list[tuple[Path, Seen]] = field(default_factory=list)
+    changes: list[tuple[Path, Value | None, Value, Any]] = field(default_factory=list)
+    arguments: tuple[tuple[str, Value], ...] = ()
+    seconds: float = 0.0
+    calls: int = 0
+    revisited: bool = False
+
+
+@dataclass(eq=False)
+class SaveRecord:
+    stack: Any
+    saved: Any
+    functions: list[tuple[str, Any]]
+    has_signatures: bool
+    untracked: set[int]
+    """The ids of resource handles."""
+    failed: bool

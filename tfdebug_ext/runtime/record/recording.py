@@ -1,0 +1,204 @@
+"""The live objects that the hooks collect. They are let go when the run ends."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from tensorflow.python.eager import context
+from tensorflow.python.framework import ops
+
+from tfdebug_ext.model.python import Value
+from tfdebug_ext.model.trace import Phase
+from tfdebug_ext.runtime.graphs.stacks import Locate
+from tfdebug_ext.runtime.record.pfor_records import PforRecording, VectorizationRecord
+from tfdebug_ext.runtime.record.python_records import PythonRecord, SaveRecord
+
+MAX_TRACES = 300
+MAX_FAILURES = 50
+
+
+@dataclass(eq=False)
+class OpRange:
+    """The ops that were added to one graph while something ran."""
+
+    graph: Any
+    start: int
+    end: int | None = None
+
+    @classmethod
+    def open(cls) -> OpRange:
+        graph = ops.get_default_graph()
+        return cls(graph, graph.version)
+
+    def close(self) -> None:
+        self.end = self.graph.version
+
+    def holds(self, graph: Any, index: int) -> bool:
+        return graph is self.graph and self.start <= index < (self.end or self.start)
+
+
+@dataclass(eq=False)
+class LostRecord:
+    tape: Any
+    targets: list[Any]
+    sources: list[Any]
+    """Those that got None."""
+    stack: Any
+
+
+@dataclass(eq=False)
+class GradientRecord:
+    """One `tape.gradient` call: the variables asked about and the forward ops passed through."""
+
+    sources: set[int]
+    vectorized: bool
+    through: list[Any] = field(default_factory=list)
+    lost: LostRecord | None = None
+
+
+@dataclass(eq=False)
+class LayerRecord:
+    layer: Any
+    parent: LayerRecord | None
+    ops: OpRange
+    training: bool | None
+    stack: Any
+    scopes: list[dict[str, Any]]
+    steps: int | None
+    mask: Any
+    vectorized: bool
+    output: Any = None
+
+
+@dataclass(eq=False)
+class MaskRecord:
+    cell: Any
+    attribute: str
+    root: Root | None
+    stack: Any
+    scopes: list[dict[str, Any]]
+    mask: Any
+    stale: bool
+    was_reset: bool
+    in_graph_loop: bool
+
+
+@dataclass(eq=False)
+class KeptCall:
+    inputs: list[Any]
+    counters: dict[int, Any]
+    """The integer variables as the call found them, by the id of their handle."""
+    seconds: float = 0.0
+
+
+@dataclass(eq=False)
+class Root:
+    """A trace that eager code made or called, with all that happened inside it."""
+
+    graph: Any
+    stack: Any
+    options: Any = None
+    concrete: Any = None
+    """Held because TensorFlow dismantles a graph once its function is gone."""
+    traced_here: bool = False
+    predicted: bool = False
+    compiled: bool = False
+    calls: int = 0
+    ran: bool = False
+    kept: list[KeptCall] = field(default_factory=list)
+    first_calls: dict[tuple[Any, ...], float] = field(default_factory=dict)
+    devices: set[str] = field(default_factory=set)
+    nested: list[Any] = field(default_factory=list)
+    nested_options: dict[int, Any] = field(default_factory=dict)
+    final_locals: dict[int, dict[str, Any]] = field(default_factory=dict)
+    """By graph, the local variables of the function that AutoGraph finished last."""
+    compiled_inside: bool = False
+    passes_masks: bool = False
+    fallen_back: set[str] = field(default_factory=set)
+    nested_functions: list[Any] = field(default_factory=list)
+    user_compiled_inside: bool = False
+    forward_ops: dict[int, tuple[Any, Any]] = field(default_factory=dict)
+    gradient_ops: list[tuple[OpRange, Any]] = field(default_factory=list)
+    gradients: list[GradientRecord] = field(default_factory=list)
+    open_gradients: list[GradientRecord] = field(default_factory=list)
+    updated: set[int] = field(default_factory=set)
+    layers: list[LayerRecord] = field(default_factory=list)
+    masks: dict[tuple[int, str], MaskRecord] = field(default_factory=dict)
+    vectorizations: list[VectorizationRecord] = field(default_factory=list)
+    open_vectorizations: list[VectorizationRecord] = field(default_factory=list)
+    out_of_scope: list[tuple[Any, Any]] = field(default_factory=list)
+    python: PythonRecord = field(default_factory=PythonRecord)
+    tapes: dict[int, tuple[Any, list[OpRange]]] = field(default_factory=dict)
+    """When each tape was recording."""
+    watched: set[tuple[int, int]] = field(default_factory=set)
+    """The ids of a tape and of a tensor that it was told to watch."""
+    building: tuple[Any, list[Any]] | None = None
+    """The last optimizer that began to make its slots, and for which variables."""
+
+    @property
+    def key(self) -> int:
+        return id(self.graph)
+
+    @property
+    def vectorizing(self) -> bool:
+        return any(not record.switched_off for record in self.open_vectorizations)
+
+
+@dataclass(eq=False)
+class FailureRecord:
+    error: BaseException
+    phase: Phase
+    root: Root | None
+    stack: Any
+    from_tensorflow: bool = True
+
+
+def outward(graph: Any) -> Iterator[Any]:
+    """A graph and the graphs that it was traced inside."""
+    while graph is not None:
+        yield graph
+        graph = getattr(graph, "outer_graph", None)
+
+
+@dataclass(eq=False)
+class Recording:
+    locate: Locate
+    roots: dict[int, Root] = field(default_factory=dict)
+    dropped: int = 0
+    tracing: dict[int, Root] = field(default_factory=dict)
+    failures: list[FailureRecord] = field(default_factory=list)
+    eager_masks: dict[tuple[int, str], MaskRecord] = field(default_factory=dict)
+    eagerly_updated: set[int] = field(default_factory=set)
+    eagerly_training: set[int] = field(default_factory=set)
+    unused_xla: dict[str, tuple[str, Any]] = field(default_factory=dict)
+    dynamic_rnns: list[tuple[Any, tuple[int | None, ...]]] = field(default_factory=list)
+    refused: tuple[BaseException, Any] | None = None
+    """The last error about Python testing or iterating over a graph tensor, and that tensor."""
+    inferring: FailureRecord | None = None
+    """The last error out of Keras's shape inference, which Keras often gets over."""
+    restored_call: tuple[Value, ...] | None = None
+    pfor: PforRecording = field(default_factory=PforRecording)
+    saves: list[SaveRecord] = field(default_factory=list)
+
+    def add(self, root: Root) -> Root:
+        """Past the limit only the newest trace is kept, so that a retracing loop stays small."""
+        if len(self.roots) >= MAX_TRACES:
+            self.roots.popitem()
+            self.dropped += 1
+        self.roots[root.key] = root
+        return root
+
+    def fail(self, failure: FailureRecord) -> None:
+        self.failures.append(failure)
+        del self.failures[:-MAX_FAILURES]
+
+    def current(self) -> Root | None:
+        """The trace that ops are now added to. Going by graph, not thread, covers replicas."""
+        if not self.tracing or context.executing_eagerly():
+            return None
+        for graph in outward(ops.get_default_graph()):
+            if root := self.tracing.get(id(graph)):
+                return root
+        return None

@@ -1,0 +1,274 @@
+"""Watches `tf.function`s being traced and called."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import time
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager import context
+from tensorflow.python.framework import ops
+from tensorflow.python.ops import control_flow_ops
+from tensorflow.python.util import tf_decorator
+
+from tfdebug_ext.model.source import Frame
+from tfdebug_ext.model.trace import Phase, Target
+from tfdebug_ext.runtime.graphs import errors, stacks
+from tfdebug_ext.runtime.objects import values
+from tfdebug_ext.runtime.record import exports
+from tfdebug_ext.runtime.record.hooks import Hooks, Observer, Refusal, Watching
+from tfdebug_ext.runtime.record.recording import FailureRecord, KeptCall, Recording, Root
+from tfdebug_ext.runtime.record.watch_python import EVERY_CALL, THINNED, PythonWatcher
+from tfdebug_ext.runtime.targets import watch_xla
+from tfdebug_ext.runtime.targets.programs import held_type, input_values, read_variable
+
+PACKAGE = "tensorflow.python.eager.polymorphic_function"
+KERAS_STEP = "one_step_on_data"
+KEPT_CALLS = 16
+KEPT_ELEMENTS = 32_000_000
+KEPT_COUNTER_ELEMENTS = 10_000
+
+
+def definition(options: Any, locate: stacks.Locate) -> Frame | None:
+    """The first line of the user's Python function, which is its first decorator's."""
+    if options is None:
+        return None
+    function = tf_decorator.unwrap(options.python_function)[1]
+    while isinstance(function, functools.partial):
+        function = function.func
+    if not inspect.isroutine(function):
+        function = inspect.getattr_static(function, "call", None) or type(function).__call__
+    code = getattr(inspect.unwrap(getattr(function, "__func__", function)), "__code__", None)
+    return locate(code.co_filename, code.co_firstlineno, code.co_name) if code else None
+
+
+def called_directly(root: Root, locate: stacks.Locate) -> bool:
+    """Did the user's own line call this function, as opposed to a library on their behalf?"""
+    tail = stacks.library_tail(root.stack, locate)
+    return all(
+        "polymorphic_function" in frame.filename and "uninitialized_variables" not in frame.name
+        for frame in tail
+    )
+
+
+class FunctionWatcher:
+    def __init__(self, recording: Recording, target: Target | None) -> None:
+        self._recording = recording
+        self._target = target
+        self._options: Any = None
+        self._arguments: tuple[Any, Any] = ((), {})
+        self._dispatching: Any = None
+        self._python = PythonWatcher(recording)
+        self._kept = 0
+        self._converted: set[tuple[Any, str]] = set()
+
+    def install(self, hooks: Hooks) -> None:
+        self._python.install(hooks)
+        observers: dict[str, Observer] = {
+            "tracing_compilation:_create_concrete_function": self._trace,
+            "tracing_compilation:_maybe_define_function": self._look_up,
+            "polymorphic_function:Function.__call__": self._dispatch,
+        }
+        for target, observer in observers.items():
+            hooks.observe(f"{PACKAGE}.{target}", observer, "tf.function traces and calls")
+        hooks.observe(
+            f"{PACKAGE}.concrete_function:ConcreteFunction._call_flat",
+            self._call,
+            "tf.function traces and calls",
+            routine=self._is_routine,
+        )
+        hooks.observe(
+            "tensorflow.python.framework.func_graph:FuncGraph._validate_in_scope",
+            self._cross_graphs,
+            "tensors that leave a loop or branch",
+        )
+        hooks.observe(
+            "tensorflow.python.autograph.pyct.transpiler:PyToPy.transform_function",
+            self._convert,
+            "the lines of a function that was defined twice",
+        )
+        hooks.observe(
+            "tensorflow.python.saved_model.save:save_and_return_nodes", self._save, "saving"
+        )
+
+    def _fail(self, error: BaseException | None, phase: Phase, root: Root | None) -> None:
+        # Running out of data is how an epoch ends.
+        if isinstance(error, Exception) and not isinstance(error, tf.errors.OutOfRangeError):
+            known = self._recording.failures
+            if not (known and errors.leads_to(known[-1].error, error)):
+                ours = phase != "tracing" or errors.raised_by_tensorflow(error)
+                self._recording.fail(FailureRecord(error, phase, root, stacks.here(), ours))
+
+    def _trace(self, signature: Any, types: Any, graph: Any, options: Any) -> Watching:
+        recording = self._recording
+        compiled = bool((options.attributes or {}).get("_XlaMustCompile"))
+        if outer := recording.current():
+            outer.nested.append(graph)
+            outer.nested_options[id(graph)] = options
+            outer.compiled_inside |= compiled
+            outer.user_compiled_inside |= compiled and bool(definition(options, recording.locate))
+            outer.nested_functions.append((yield).result)
+            return
+        if ops.inside_function():
+            return  # One of Keras's scratch graphs, which never run.
+        root = Root(graph, stacks.here(), options, traced_here=True, compiled=compiled)
+        root.predicted = not compiled and self._target_compiles(root)
+        recording.tracing[root.key] = recording.add(root)
+        if root.predicted:
+            # Loops get their bounds only in this context. The graph still runs without XLA.
+            with graph.as_default():
+                xla = control_flow_ops.XLAControlFlowContext()
+                xla.Enter()
+        with self._python.tracing(root, *self._arguments):
+            root.concrete, error = yield
+        recording.tracing.pop(root.key, None)  # A thread's trace can outlast the check.
+        if root.predicted:
+            with graph.as_default():
+                xla.Exit()
+        vectorizing = bool(root.vectorizations and root.vectorizations[-1].error)
+        self._fail(error, "vectorizing" if vectorizing else "tracing", root)
+
+    def _target_compiles(self, root: Root) -> bool:
+        locate, by_keras = self._recording.locate, root.options.name.startswith(KERAS_STEP)
+        if self._target == "xla":
+            return by_keras or called_directly(root, locate)
+        if self._target == "aot":
+            return called_directly(root, locate) or definition(root.options, locate) is not None
+        return self._target == "gpu" and by_keras and watch_xla.keras_would_compile(root.options)
+
+    def _convert(self, transpiler: Any, function: Any, *args: Any) -> None:
+        """Make AutoGraph convert a function anew if it has only converted an older cell's twin.
+
+        Its cache compares code without the file name, so ops would carry that cell's lines.
+        """
+        code, cache = function.__code__, transpiler._cache._cache
+        if (code, code.co_filename) not in self._converted:
+            self._converted.add((code, code.co_filename))
+            if any(
+                known == code and known.co_filename != code.co_filename for known in list(cache)
+            ):
+                del cache[code]
+
+    def _look_up(self, args: Any, kwargs: Any, options: Any) -> None:
+        self._options, self._arguments = options, (args, kwargs)
+
+    def _dispatch(self, function: Any, /, *args: Any, **kwargs: Any) -> Watching:
+        """Catches what fails between tracing and running, such as a signature that does not fit."""
+        if function._run_functions_eagerly:
+            if function._jit_compile and function._name not in self._recording.unused_xla:
+                reason = "`tf.config.run_functions_eagerly` is on"
+                self._recording.unused_xla[function._name] = (reason, stacks.here())
+            return
+        outer, self._dispatching = self._dispatching, (function, args, kwargs)
+        error = (yield).error
+        self._dispatching = outer
+        if error and type(function).__name__ == "RestoredFunction":
+            self._recording.restored_call = tuple(map(values.describe, args))
+        if error and not ops.inside_function():
+            self._fail(error, "tracing", None)
+
+    def _is_routine(self, concrete: Any, tensor_inputs: Any, captured_inputs: Any) -> bool:
+        """Counts a call of a hot function, if it can show nothing new unless it raises."""
+        root = self._recording.roots.get(id(concrete._func_graph))
+        if root is None or not root.ran or (calls := root.python.calls + 1) <= EVERY_CALL:
+            return False
+        if calls % THINNED == 0 or self._recording.tracing:
+            return False
+        if root.compiled or root.compiled_inside:
+            shapes = tuple([t._shape_tuple() for t in tensor_inputs if type(t) is ops.EagerTensor])
+            if shapes not in root.first_calls:
+                return False
+        root.calls, root.python.calls = root.calls + 1, calls
+        return True
+
+    def _call(self, concrete: Any, tensor_inputs: Any, captured_inputs: Any) -> Watching:
+        if not context.executing_eagerly():
+            return
+        root = self._recording.roots.get(id(concrete.graph)) or self._adopt(concrete)
+        root.calls += 1
+        if self._dispatching and root.options is not None:
+            self._python.calling(root, *self._dispatching)
+        kept = self._keep(root, tensor_inputs) if root.calls <= KEPT_CALLS else None
+        compiles = root.compiled or root.compiled_inside
+        if compiles and not root.ran:
+            try:
+                watch_xla.refuse_a_crash(root)
+            except Refusal as refusal:
+                self._fail(refusal.args[0], "compiling", root)
+                raise
+        began = time.perf_counter()
+        if error := (yield).error:
+            root.kept.insert(0, KeptCall(list(tensor_inputs), {}))
+            del root.kept[KEPT_CALLS:]
+            self._fail(error, "compiling" if errors.from_xla(error) else "running", root)
+            return
+        root.ran, seconds = True, time.perf_counter() - began
+        if kept:
+            kept.seconds = seconds
+        if compiles:
+            shapes = tuple(tensor._shape_tuple() for tensor in tensor_inputs if _eager(tensor))
+            root.first_calls.setdefault(shapes, seconds)
+
+    def _adopt(self, concrete: Any) -> Root:
+        """Start a record for a function that was traced before the check began."""
+        cache = getattr(self._options, "function_cache", None)
+        options = self._options if cache is not None and concrete in cache.values() else None
+        flag = concrete._attrs.get("_XlaMustCompile")
+        return self._recording.add(
+            Root(concrete.graph, stacks.here(), options, concrete, compiled=bool(flag and flag.b))
+        )
+
+    def _keep(self, root: Root, inputs: Any) -> KeptCall | None:
+        size = sum(tensor._num_elements() for tensor in inputs if _eager(tensor))
+        if self._kept + size > KEPT_ELEMENTS:
+            return None
+        self._kept += size
+        kept = KeptCall(list(inputs), {})
+        if root.compiled or root.compiled_inside:
+            for tensor, handle in zip(
+                root.graph.inputs, input_values(root.graph, inputs), strict=False
+            ):
+                if tensor.dtype == tf.resource and handle is not None:
+                    dtype, shape = held_type(tensor)
+                    if dtype.is_integer and (shape.num_elements() or 0) <= KEPT_COUNTER_ELEMENTS:
+                        kept.counters[id(handle)] = read_variable(handle, dtype)
+        root.kept.append(kept)
+        return kept
+
+    def _cross_graphs(self, graph: Any, tensor: Any) -> Watching:
+        if (yield).error and (root := self._recording.current()):
+            root.out_of_scope.append((tensor, stacks.here()))
+
+    def _save(self, *args: Any, **kwargs: Any) -> Watching:
+        error = (yield).error
+        self._recording.saves.append(save := exports.record(error, *args, **kwargs))
+        for _, function in () if error else save.functions:
+            for concrete in exports.traces(function):
+                self._options = function._variable_creation_config
+                root = self._recording.roots.get(id(concrete.graph)) or self._adopt(concrete)
+                if root.options is not None:
+                    self._python.calling(root, function, (), {})
+        if not isinstance(error, OSError | tf.errors.OpError):
+            self._fail(error, "saving", None)
+
+
+def _eager(tensor: Any) -> bool:
+    return type(tensor) is ops.EagerTensor
+
+
+def retrace_everything(hooks: Hooks) -> None:
+    """Make each `tf.function` forget its traces when it is next called, so that a fix is seen."""
+    seen: dict[int, Any] = {}
+
+    def forget(function: Any, /, *args: Any, **kwargs: Any) -> None:
+        if id(function) not in seen and len(seen) < 10_000:
+            seen[id(function)] = function
+            function._function_cache.clear()
+            # As on a first call, it may create the variables that a failed trace never reached.
+            function._created_variables = None
+            function._variable_creation_config = function._no_variable_creation_config = None
+
+    for method in ("__call__", "get_concrete_function"):
+        hooks.observe(f"{PACKAGE}.polymorphic_function:Function.{method}", forget, "stale traces")

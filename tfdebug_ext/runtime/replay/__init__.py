@@ -1,0 +1,1 @@
+"""Runs recorded calls again on copies, and compares the results."""

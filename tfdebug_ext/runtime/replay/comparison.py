@@ -1,0 +1,319 @@
+"""Sets a fixed function's real calls against the original's graph, replayed on copies.
+
+The replay uses plain CPU kernels, and runs no op that has an effect outside those copies.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.eager import record as tape_record
+
+from tfdebug_ext.model.proof import Comparison
+from tfdebug_ext.runtime.graphs import errors
+from tfdebug_ext.runtime.graphs.graphs import Graphs
+from tfdebug_ext.runtime.record import recorded_calls
+from tfdebug_ext.runtime.record.recorded_calls import Call, Weight
+from tfdebug_ext.runtime.replay.interpreter import Interpreter, OutOfSteps, Values, is_collective
+from tfdebug_ext.runtime.replay.originals import Original
+from tfdebug_ext.runtime.targets.programs import held_type, input_values, read_variable
+
+MAX_CALLS = 3
+MAX_SECONDS = 20
+_TOLERANCES = {"float64": 1e-9, "complex128": 1e-9, "float16": 2e-2, "bfloat16": 1e-1}
+_TOLERANCE = 1e-4
+_HUGE = 1e8
+"""Masks such as -1e9 do not count towards the size of a tensor."""
+
+
+class Unknown(Exception):
+    """Its text says why there is no comparison."""
+
+
+class _Pair(NamedTuple):
+    name: str
+    original: Any
+    fixed: Any
+    start: Any = None
+    """A variable's value before the call. It is judged by its update, which may be tiny."""
+
+
+class _Replay(Interpreter):
+    def __init__(self, graphs: Graphs, deadline: float) -> None:
+        super().__init__(graphs, (), 2**62)
+        self._deadline = deadline
+        self.blocker = "an op that a replay does not run"
+
+    def step(self, op: Any, given: Values, slots: frozenset[int] | None = None) -> Values:
+        if time.monotonic() > self._deadline:
+            raise OutOfSteps
+        results = super().step(op, given, slots)
+        if any(r is None for r in results) and all(value is not None for value in given):
+            self.blocker = self.blocker if "`" in self.blocker else _blocker(op) or self.blocker
+        return results
+
+    def value(self, handle: Any) -> Any:
+        return copy.read_value() if (copy := self._copies.get(id(handle))) is not None else None
+
+
+def _blocker(op: Any) -> str | None:
+    for word, what in (("Random", "random numbers"), ("Iterator", "an iterator"), ("Py", "Python")):
+        if word in op.type:
+            return f"{what} (`{op.type}`)"
+    return f"`{op.type}`, which a replay does not run" if op.inputs and op._is_stateful else None
+
+
+@dataclass
+class _Case:
+    """One real call, as the original would have been given it."""
+
+    graph: Any
+    returns: int
+    call: Call
+    inputs: Values
+    weights: dict[int, tuple[str, Weight]] = field(default_factory=dict)
+    """By position among the inputs."""
+    doubts: list[str] = field(default_factory=list)
+    """What, other than the fix, might account for a difference."""
+
+
+def compare(
+    name: str,
+    original: Original,
+    calls: Sequence[Call],
+    paths: Mapping[int, str],
+    handles: Mapping[str, Any],
+) -> Comparison:
+    """`paths` name the original's variables, and `handles` are what those paths lead to now."""
+    try:
+        with tape_record.stop_recording(), tf.device("/CPU:0"), np.errstate(all="ignore"):
+            found = (_case(original, call, paths, handles) for call in calls)
+            if not (cases := [case for case in found if case][:MAX_CALLS]):
+                raise Unknown("the fixed function was called with other arguments than it was")
+            return _judge(name, cases, original.stale)
+    except Unknown as reason:
+        return Comparison(name, "unknown", str(reason))
+    except OutOfSteps:
+        return Comparison(name, "unknown", f"replaying it takes more than {MAX_SECONDS} s")
+
+
+def _case(
+    original: Original, call: Call, paths: Mapping[int, str], handles: Mapping[str, Any]
+) -> _Case | None:
+    for concrete in original.traces:
+        doubts: list[str] = []
+        if (given := _arguments(concrete, call, doubts)) is None:
+            continue
+        graph, returns = concrete.graph, len(recorded_calls.tensors_in(concrete.structured_outputs))
+        case = _Case(graph, returns, call, input_values(graph, given), doubts=doubts)
+        _match_weights(case, paths, handles)
+        return case
+    return None
+
+
+def _arguments(concrete: Any, call: Call, doubts: list[str]) -> Values | None:
+    """None unless the call is one that this trace would have served."""
+    given = []
+    for name, wanted in recorded_calls.parameters(concrete, concrete.graph.inputs).items():
+        got = call.parameters.get(name)
+        if wanted.tensors:
+            if got is None or len(got.tensors) != len(wanted.tensors):
+                return None
+            for placeholder, tensor in zip(wanted.tensors, got.tensors, strict=True):
+                fits = placeholder.shape.is_compatible_with(tensor.shape)
+                if placeholder.dtype != tensor.dtype or not fits:
+                    return None
+            given += got.tensors
+        elif got is not None and hasattr(wanted.constant, "value"):
+            value = got.tensors[0].numpy() if got.tensors else getattr(got.constant, "value", got)
+            if not _is_literal(wanted.constant.value, value):
+                return None
+        elif got is not None and got.constant != wanted.constant:
+            doubts.append(f"its argument `{name}` is another object in this run")
+    return given
+
+
+def _is_literal(literal: Any, value: Any) -> bool:
+    if isinstance(value, np.generic) and isinstance(literal, int | float):
+        return bool(type(value)(literal) == value)
+    return type(literal) is type(value) and bool(literal == value)
+
+
+def _match_weights(case: _Case, paths: Mapping[int, str], handles: Mapping[str, Any]) -> None:
+    spare = {id(weight.handle): weight for weight in case.call.weights}
+    unmatched = []
+    for index, (placeholder, handle) in enumerate(zip(case.graph.inputs, case.inputs, strict=True)):
+        if placeholder.dtype == tf.resource and held_type(placeholder)[0] != tf.variant:
+            path = paths.get(id(handle), "")
+            name = f"`{path.replace('._', '.')}`" if path else "a variable"
+            weight = spare.pop(id(handle), None) or spare.pop(id(handles.get(path)), None)
+            if weight is None:
+                unmatched.append((index, name, handle, *held_type(placeholder)))
+            else:
+                case.weights[index] = name, weight
+    for index, name, handle, dtype, shape in unmatched:
+        known = (w for w in spare.values() if w.before is not None)
+        weight = next(
+            (w for w in known if (w.before.dtype, w.before.shape) == (dtype, shape)), None
+        )
+        if weight is None:
+            now = None if handle is None else read_variable(handle, dtype)
+            weight = Weight(handle, now, now)
+        spare.pop(id(weight.handle), None)
+        case.weights[index] = name, weight
+        case.doubts.append(f"{name} has no sure counterpart in the fixed function")
+
+
+def _replay(case: _Case, deadline: float, nudge: float = 0.0) -> list[_Pair]:
+    graphs, noise = Graphs(), np.random.default_rng(0)
+    kinds = {node.op for _, node in graphs.plain(graphs.add(case.graph)).walk()}
+    if any(map(is_collective, kinds)):
+        raise Unknown("it has a collective op, which a replay never runs")
+    if any("Random" in kind or "Multinomial" in kind for kind in kinds):
+        case.doubts.append("it draws random numbers")
+
+    def nudged(value: Any) -> Any:
+        if not nudge or value is None or not value.dtype.is_floating:
+            return value
+        wobble = np.asarray(1 + nudge * noise.uniform(-1, 1, value.shape))
+        return tf.cast(tf.cast(value, tf.float64) * wobble, value.dtype)
+
+    replay, inputs = _Replay(graphs, deadline), list(map(nudged, case.inputs))
+    starts = {index: nudged(weight.before) for index, (_, weight) in case.weights.items()}
+    for index, start in starts.items():
+        inputs[index] = replay.variable(start)
+    outputs = replay.run(case.graph, inputs, None)[: case.returns]
+    for _, error in replay.raised.values():
+        raise Unknown(f"the original raises on these inputs ({errors.gist(error):.150})")
+    if len(outputs) != len(case.call.outputs):
+        case.doubts.append("the fixed function returns other things")
+        if len(outputs) > len(case.call.outputs):
+            raise Unknown(case.doubts[-1])
+    pairs = [
+        _Pair(f"output {number}" if outputs[1:] else "the output", *pair)
+        for number, pair in enumerate(zip(outputs, case.call.outputs, strict=False), 1)
+    ]
+    for index, (name, weight) in case.weights.items():
+        pair = _Pair(name, replay.value(inputs[index]), weight.after, starts[index])
+        values = (pair.original, weight.after)
+        if nudge or not all(v is not None and np.array_equal(v, weight.before) for v in values):
+            pairs.append(pair)
+    if any(pair.original is None or pair.fixed is None for pair in pairs):
+        leaked = any(value is None for value in case.inputs)
+        raise Unknown(f"its results depend on {'a leaked tensor' if leaked else replay.blocker}")
+    return pairs
+
+
+def _wide(value: Any) -> Any:
+    return np.asarray(value).astype(np.complex128 if value.dtype.is_complex else np.float64)
+
+
+def _gap(a: Any, b: Any) -> float:
+    """The largest difference. Infinite where no number can say it."""
+    if a.shape != b.shape or not (a.dtype.is_numeric and b.dtype.is_numeric):
+        return 0.0 if a.dtype == b.dtype and np.array_equal(a, b) else np.inf
+    x, y = _wide(a), _wide(b)
+    gaps = np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, np.abs(x - y))
+    return float(np.max(np.where(np.isnan(gaps), np.inf, gaps), initial=0))
+
+
+def _allowed(pair: _Pair, tolerance: float) -> float:
+    """What rounding accounts for."""
+    if not (pair.original.dtype.is_floating or pair.original.dtype.is_complex):
+        return 0.0
+
+    def size(values: Any) -> float:
+        return float(np.max(np.abs(values), initial=0, where=np.abs(values) < _HUGE))
+
+    values = _wide(pair.original)
+    if pair.start is None or pair.start.shape != pair.original.shape:
+        return tolerance * size(values)
+    return 10 * tolerance * size(values - _wide(pair.start)) + tolerance / 400 * size(values)
+
+
+def _judge(name: str, cases: Sequence[_Case], stale: bool) -> Comparison:
+    deadline, largest = time.monotonic() + MAX_SECONDS, 0.0
+    compared: dict[str, bool] = {}
+    for number, case in enumerate(cases, 1):
+        pairs, tolerance = _replay(case, deadline), _tolerance(case.graph)
+        for pair in pairs:
+            gap = _gap(pair.original, pair.fixed)
+            if gap > _allowed(pair, tolerance):
+                _rule_out_other_causes(case, pair, gap, tolerance, deadline)
+                where = f"{pair.name}, in call {number}"
+                where += "; a new trace also takes up Python values that have changed" * stale
+                return Comparison(name, "different", where, gap if np.isfinite(gap) else None)
+            largest = max(largest, gap)
+            if _says_something(pair):
+                compared[pair.name] = pair.start is None
+    if not compared:
+        raise Unknown("it gives no finite result, and changes no weight")
+    outputs = sum(compared.values())
+    counts = ((outputs, "output"), (len(compared) - outputs, "updated variable"))
+    what = " and ".join(f"{n:,} {noun}{'s' * (n > 1)}" for n, noun in counts if n)
+    return Comparison(name, "same", f"{what}, in {len(cases)} call{'s' * bool(cases[1:])}", largest)
+
+
+def _says_something(pair: _Pair) -> bool:
+    """Two NaNs agree, and so do two step counters, whatever the function computes."""
+    if pair.original.dtype.is_floating:
+        return bool(np.isfinite(_wide(pair.original)).any())
+    return pair.start is None and bool(pair.original.shape.num_elements())
+
+
+def _nodes(graph: Any) -> Iterator[tuple[Graphs, Any, Any]]:
+    graphs = Graphs()
+    return ((graphs, *pair) for pair in graphs.plain(graphs.add(graph)).walk())
+
+
+def _tolerance(graph: Any) -> float:
+    """That of the coarsest dtype in the graph."""
+    dtypes = {t.dtype for *_, node in _nodes(graph) for t in node.outputs}
+    inexact = (d for d in dtypes if "float" in d or "complex" in d)
+    return max((_TOLERANCES.get(dtype, _TOLERANCE) for dtype in inexact), default=0.0)
+
+
+def _rule_out_other_causes(
+    case: _Case, pair: _Pair, gap: float, tolerance: float, deadline: float
+) -> None:
+    if case.doubts:
+        raise Unknown(f"{pair.name} differs, but {case.doubts[0]}")
+    if _data_differ(case.graph, case.call.graph):
+        raise Unknown(f"{pair.name} differs, but so do the data that the two runs built into it")
+    if np.isfinite(gap):
+        if "CPU" not in pair.fixed.device and gap < _allowed(pair, 1e-2):
+            raise Unknown(f"{pair.name} differs by {gap:.1g}, as a GPU's rounding may")
+        again = next(p for p in _replay(case, deadline, tolerance / 100) if p.name == pair.name)
+        if pair.original.shape == again.original.shape:
+            own = again.original
+            if pair.start is not None and own.dtype.is_floating:
+                own = own - again.start + pair.start
+            if 4 * _gap(pair.original, own) > gap:
+                raise Unknown(f"rounding alone moves {pair.name} as far as it differs, {gap:.1g}")
+
+
+def _data_differ(old: Any, new: Any) -> bool:
+    """Has the cell drawn or loaded other arrays, which the function reads from outside itself?"""
+
+    def arrays(graph: Any) -> dict[Any, set[bytes]]:
+        found = [value.numpy() for value, _ in graph.captures if _is_data(value)]
+        for graphs, ref, node in _nodes(graph):
+            if node.op == "Const" and node.outputs[0].shape:
+                found.append(tf.get_static_value(graphs.op(ref).outputs[0]))
+        kinds: dict[Any, set[bytes]] = {}
+        for array in map(np.asarray, found):
+            if array.dtype.kind == "f" or array.size > 8:
+                kinds.setdefault((array.dtype, array.shape), set()).add(array.tobytes())
+        return kinds
+
+    before, after = arrays(old), arrays(new)
+    return any(before[k] - after[k] and after[k] - before[k] for k in before.keys() & after.keys())
+
+
+def _is_data(value: Any) -> bool:
+    return tf.is_tensor(value) and not tf.is_symbolic_tensor(value) and value.dtype.is_numeric
