@@ -5,7 +5,7 @@ COLAB ?= .venv-colab
 COLAB_TESTS ?= tests/colab tests/notebook tests/repair tests/runtime tests/views tests/model tests/edits tests/rules tests/cases
 NODE_MODULES := labextension/node_modules/.package-lock.json
 
-.PHONY: lab test test-colab bench lint lint-extension extension wheel screenshot docs install
+.PHONY: lab test test-colab variants bench lint lint-extension extension wheel screenshot docs install
 
 lab: install
 	$(BIN)/jupyter lab examples
@@ -18,6 +18,10 @@ test: install
 test-colab: $(COLAB)/installed
 	TF_ENABLE_ONEDNN_OPTS=0 PYTHONPATH="$(CURDIR)" \
 		$(COLAB)/bin/python -m pytest -q -n 2 --dist worksteal $(COLAB_TESTS)
+
+# `make variants VARIANTS="--sample 40 --show"` passes options to the survey.
+variants: install
+	PYTHONPATH=tests $(BIN)/python -m variants.survey $(VARIANTS)
 
 # `make bench BENCH=layers` runs one of the modules in benchmarks/.
 bench: install

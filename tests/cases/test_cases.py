@@ -7,34 +7,12 @@ cell running once, although it ran to its end before the fix. `since` is the fir
 which the labels are known to hold.
 """
 
-import re
-import tomllib
-from importlib.metadata import version
-from pathlib import Path
-
 import pytest
-
-CASES = sorted(Path(__file__).parent.glob("*.cells"))
-TENSORFLOW = [int(part) for part in version("tensorflow").split(".")[:2]]
-
-
-class Case:
-    def __init__(self, path):
-        header, *parts = re.split(r"^# %% (\w+)\n", path.read_text(), flags=re.MULTILINE)
-        self.labels = tomllib.loads(re.sub(r"^# ", "", header, flags=re.MULTILINE))
-        sections = dict(zip(parts[::2], parts[1::2], strict=True))
-        self.setup, self.cell, self.verify = (sections[s] for s in ("setup", "cell", "verify"))
-        self.applies = self.labels.get("since", [0]) <= TENSORFLOW
-        self.flags = f"--target {self.labels['target']}" if "target" in self.labels else ""
-
-    def start(self, new_notebook, flags=""):
-        nb = new_notebook()
-        nb.run(self.setup)
-        return nb, nb.check(self.cell, f"{self.flags} {flags}".strip())
+from support.cases import read_cases
 
 
 def cases(keep):
-    chosen = {path.stem: case for path in CASES if keep(case := Case(path)) and case.applies}
+    chosen = {case.name: case for case in read_cases() if keep(case)}
     return pytest.mark.parametrize("case", chosen.values(), ids=chosen)
 
 
