@@ -1,11 +1,13 @@
+import json
 import re
+from dataclasses import replace
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
 from support.graphs import chain
 
-from tfdebug_ext.model.finding import Finding, Step
+from tfdebug_ext.model.finding import Finding, NoFix, Step
 from tfdebug_ext.model.fix import Edit, Fix
 from tfdebug_ext.model.graph import Drawing, Mark, NodeRef
 from tfdebug_ext.model.report import Report
@@ -53,6 +55,46 @@ def test_the_text_report():
         "no",
         "no",
     ]
+
+
+def report_without_a_fix(no_fix):
+    report = report_about("y = f(x)")
+    return replace(report, findings=(replace(report.findings[0], fixes=(), no_fix=no_fix),))
+
+
+def html_text(markup):
+    pieces, parser = [], HTMLParser()
+    parser.handle_data = pieces.append
+    parser.feed(markup)
+    return "".join(pieces)
+
+
+@pytest.mark.parametrize(
+    ("no_fix", "lines"),
+    [
+        (NoFix("It is shared.", "Copy it."), ["No fix: It is shared.", "By hand: Copy it."]),
+        (NoFix(reason="It is shared."), ["No fix: It is shared."]),
+        (NoFix(by_hand="Copy it."), ["By hand: Copy it."]),
+        (NoFix(), []),
+        (None, []),
+    ],
+)
+def test_a_finding_without_a_fix_says_why_and_what_to_do(no_fix, lines):
+    report = report_without_a_fix(no_fix)
+    for shown in (text.to_text(report), html_text(html.to_html(report))):
+        assert re.findall(r"(?:No fix|By hand):[^.]*\.?", shown) == lines
+    stored = json.loads(json.dumps(report.to_dict()))
+    assert ("no_fix" in stored["findings"][0]) == (no_fix is not None)
+    assert Report.from_dict(stored) == report
+
+
+def test_a_refusal_sets_code_as_code_and_the_users_text_as_text():
+    report = report_without_a_fix(NoFix(f"`{HOSTILE}` is shared.", f"Copy {HOSTILE}."))
+    markup = html.to_html(report)
+    assert re.search(r"No fix:</b> <code[^>]*>&lt;script&gt;", markup)
+    assert "<script" not in markup
+    assert html_text(markup).count(HOSTILE) == 2
+    assert "\x1b" not in text.to_text(report)
 
 
 def test_the_users_text_stays_text():

@@ -82,6 +82,8 @@ def _finding(finding: Finding, report: Report, pictures: Iterable[Picture]) -> s
     parts += [_picture(picture, is_open=True) for picture in pictures]
     for index, fix in enumerate(finding.fixes):
         parts.append(_fix(fix_name(report, finding, index), fix, report, is_open=index == 0))
+    for label, words in wording.no_fix_lines(finding):
+        parts.append(f'<div style="margin-top:6px"><b>{label}:</b> {prose(words)}</div>')
     style = f"border-left:3px solid {colour};padding:2px 0 2px 10px;margin:0 0 12px 0"
     return f'<div style="{style}">{"".join(parts)}</div>'
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.source import Location
-from tfdebug_ext.views.wording import diffs, fix_name, plan, proof_lines, tag, verdict
+from tfdebug_ext.views.wording import diffs, fix_name, no_fix_lines, plan, proof_lines, tag, verdict
 
 WIDTH = 100
 
@@ -54,6 +54,8 @@ def _finding(finding: Finding, report: Report) -> Iterator[str]:
         if steps := plan(report, fix):
             yield "    Plan:"
             yield from (line for step in steps for line in _wrap(f"* {step}", "    ", "  "))
+    for label, words in no_fix_lines(finding):
+        yield from _wrap(f"{label}: {words}", "  ", "  ")
 
 
 def _excerpt(location: Location) -> Iterator[str]:

@@ -33,6 +33,14 @@ def fix_name(report: Report, finding: Finding, index: int) -> str:
     return f"Fix {sum(len(other.fixes) for other in earlier) + index + 1}"
 
 
+def no_fix_lines(finding: Finding) -> list[tuple[str, str]]:
+    """Why the finding has no fix and what to do instead, each as a label and its text."""
+    if finding.no_fix is None:
+        return []
+    lines = [("No fix", finding.no_fix.reason), ("By hand", finding.no_fix.by_hand)]
+    return [(label, text) for label, text in lines if text]
+
+
 def diffs(report: Report, fix: Fix) -> dict[str, list[str]]:
     """By the name of the cell or file."""
     return {f"In [{n}]": lines for n, lines in report.diffs(fix).items()} | report.file_diffs(fix)
