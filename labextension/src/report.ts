@@ -70,6 +70,7 @@ const fix = record({
   edits: list(edit),
   plan: optionalList(text),
 });
+const noFix = record({ reason: orElse(text, ''), by_hand: orElse(text, '') });
 const finding = record({
   rule: text,
   severity: oneOf('error', 'warning', 'info'),
@@ -79,6 +80,7 @@ const finding = record({
   location,
   story: optionalList(record({ text, location: orElse(location, null) })),
   fixes: optionalList(fix),
+  no_fix: orElse(noFix, null),
 });
 const source = record({ text, cell: orElse(count, null), file: orElse(text, null) });
 const picture = record({ key: text, title: text, description: text, findings: list(count) });

@@ -104,3 +104,10 @@ def test_after_a_restart_the_saved_picture_shows_and_a_fix_only_rewrites(bench):
     expect(bench.notebook).to_contain_text("heads: [[0, 0]]")
     expect(bench.panel).to_contain_text("no findings")
     expect(bench.panel).not_to_contain_text("earlier kernel")
+
+
+def test_a_finding_without_a_fix_says_what_to_do_by_hand(bench):
+    pick = "tf.function(lambda i: tf.gather(tf.range(3.0), i), jit_compile=True)"
+    bench.run(SETUP, f"%%tfcheck\npick = {pick}\npick(tf.constant([1, 7]));")
+    for place in (bench.report, bench.panel):
+        expect(place.get_by_role("group", name="No fix")).to_contain_text(re.compile(r"By hand: ."))

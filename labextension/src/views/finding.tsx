@@ -128,6 +128,26 @@ export function Fixes(props: { home: Home; report: Report; finding: number }): R
   return <>{cards}</>;
 }
 
+/** Why a finding has no fix, and what to do instead. */
+export function NoFix({ finding }: { finding: Finding }): React.ReactElement | null {
+  const { reason, by_hand: byHand } = finding.no_fix ?? {};
+  if (!reason && !byHand) {
+    return null;
+  }
+  const line = (label: string, text?: string) =>
+    text && (
+      <div>
+        <b>{label}:</b> <Prose text={text} />
+      </div>
+    );
+  return (
+    <div className="tfcheck-no-fix tfcheck-stack" role="group" aria-label="No fix">
+      {line('No fix', reason)}
+      {line('By hand', byHand)}
+    </div>
+  );
+}
+
 /** For a request made where the diffs are not in sight. */
 export async function confirmAndApply(home: NonNullable<Home>, choices: Choice[]): Promise<void> {
   const { report } = home.entry;

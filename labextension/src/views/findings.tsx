@@ -6,7 +6,16 @@ import * as React from 'react';
 import * as actions from '../actions';
 import { Entry, Reports } from '../notebook';
 import { describe } from '../report';
-import { Explanation, Fixes, LastAction, Proof, ReportButtons, Summary, Tag } from './finding';
+import {
+  Explanation,
+  Fixes,
+  LastAction,
+  NoFix,
+  Proof,
+  ReportButtons,
+  Summary,
+  Tag,
+} from './finding';
 import { Banner, Button, Icon, Prose, useSignal } from './parts';
 
 export function Findings({ reports }: { reports: Reports | null }): React.ReactElement {
@@ -164,6 +173,7 @@ function FindingItem({ reports, entry, index, selected }: ItemProps): React.Reac
         <div className="tfcheck-body tfcheck-stack">
           <Explanation home={home} finding={finding} />
           <Fixes home={home} report={entry.report} finding={index} />
+          <NoFix finding={finding} />
         </div>
       )}
     </div>

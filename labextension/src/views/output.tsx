@@ -10,7 +10,7 @@ import { readingOf, Reports } from '../notebook';
 import { BUTTONS_MIME, Picture, readRewriting, Report, REPORT_MIME } from '../report';
 import { REWRITE_MIME, Rewriting } from '../report';
 import { Explanation, Fixes, Home, LastAction, Place, ReportButtons } from './finding';
-import { Proof, Summary, Tag } from './finding';
+import { NoFix, Proof, Summary, Tag } from './finding';
 import { Banner, Button, Icon, Prose, useSignal } from './parts';
 
 /** Below the rank of the widget view and the HTML that share an output with ours. */
@@ -129,6 +129,7 @@ function Output({ reports, report, pictures, explore }: OutputProps): React.Reac
             </div>
           </div>
           <Explanation home={home} finding={finding} />
+          <NoFix finding={finding} />
           <div className="tfcheck-columns">
             {finding.fixes.length > 0 && (
               <div className="tfcheck-stack">
