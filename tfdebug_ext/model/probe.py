@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from tfdebug_ext.model.graph import Graph, NodeRef, Port
-from tfdebug_ext.model.observed import Symbol
+from tfdebug_ext.model.observed import Observed, Symbol
 from tfdebug_ext.model.python import PythonProbe, Value
 from tfdebug_ext.model.source import Frame, Stack
 from tfdebug_ext.model.trace import Argument, Layer
@@ -151,6 +151,9 @@ class ArgumentValues:
 
 class Probe(Protocol):
     """Answers in plain data. None of them runs the user's Python or changes the user's state."""
+
+    @property
+    def observed(self) -> Observed: ...
 
     @property
     def python(self) -> PythonProbe: ...

@@ -30,6 +30,8 @@ class Value:
     number: float | None = None
     item: Value | None = None
     """The last of a list."""
+    keys: tuple[str, ...] = ()
+    """Those of a small dict whose keys are all strings."""
 
 
 @dataclass(frozen=True)

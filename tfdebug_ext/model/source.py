@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -74,6 +75,8 @@ class Frame:
 
 Stack = tuple[Frame, ...]
 """The user's frames only, outermost first."""
+Locate = Callable[[str, int, str], Frame | None]
+"""From a file name, a line and a function to the user's frame. None for a library's."""
 
 
 @dataclass(frozen=True)

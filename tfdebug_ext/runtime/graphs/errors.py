@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import tensorflow as tf
 
 from tfdebug_ext.model.graph import Graph, NodeRef
-from tfdebug_ext.model.source import Stack
+from tfdebug_ext.model.source import Locate, Stack
 from tfdebug_ext.runtime.graphs import stacks
 from tfdebug_ext.runtime.record.hooks import WRAPPER_FILE
 
@@ -109,7 +109,7 @@ def _without_managers(error: BaseException) -> list[traceback.FrameSummary]:
     return list(traceback.StackSummary.extract(iter(steps), lookup_lines=False))
 
 
-def stack_of(error: BaseException, locate: stacks.Locate) -> Stack:
+def stack_of(error: BaseException, locate: Locate) -> Stack:
     """The user's frames that the error passed through."""
     best: Stack = ()
     for link in wrappings(error):

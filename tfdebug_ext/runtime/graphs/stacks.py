@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from types import CodeType, FrameType
 from typing import Any
 
 from tensorflow.python.util import tf_stack
 
-from tfdebug_ext.model.source import Frame, Stack
+from tfdebug_ext.model.source import Locate, Stack
 from tfdebug_ext.runtime.record.hooks import WRAPPER_FILE
-
-Locate = Callable[[str, int, str], Frame | None]
-"""From a file name, a line and a function to the user's frame. None for a library's."""
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 _WRAPPERS = ("traceback_utils.py", "dispatch.py", "deprecation.py", "weak_tensor_ops.py")

@@ -15,8 +15,13 @@ import tensorflow as tf
 from tfdebug_ext.model.python import PlaceKind
 from tfdebug_ext.runtime.objects import keras_types
 from tfdebug_ext.runtime.objects.mentions import LENGTH, Step
-from tfdebug_ext.runtime.objects.names import MISSING
-from tfdebug_ext.runtime.objects.values import FUNCTION, describe, own_attributes, unwrapped
+from tfdebug_ext.runtime.objects.names import stored_attribute
+from tfdebug_ext.runtime.objects.values import (
+    FUNCTION,
+    MISSING,
+    describe,
+    unwrapped,
+)
 
 
 class Way(NamedTuple):
@@ -49,17 +54,7 @@ def step_into(value: Any, step: Step) -> Any:
         return base.__getitem__(value, key) if base and fits else MISSING
     if key in _ASPECTS and (aspect := _aspect(unwrapped(value), key)) is not MISSING:
         return aspect
-    is_class = issubclass(type(value), type)
-    found: Any = MISSING if is_class else own_attributes(value).get(key, MISSING)
-    if found is MISSING:
-        bases = value.__mro__ if is_class else type(value).__mro__
-        found = next((vars(base)[key] for base in bases if key in vars(base)), MISSING)
-        if type(found).__name__ in ("member_descriptor", "_tuplegetter") and not is_class:
-            try:
-                return found.__get__(value)
-            except AttributeError:
-                return MISSING
-    return found
+    return stored_attribute(value, key)
 
 
 @dataclass(eq=False)

@@ -17,6 +17,9 @@ from tensorflow.python.framework.ops import SymbolicTensor
 from tfdebug_ext.model.python import Kind, Value
 from tfdebug_ext.runtime.objects import keras_types
 
+MISSING: Any = object()
+"""Stands for a name or an attribute that is not there."""
+MAX_KEYS = 32
 SAMPLE = 256
 """Elements of an array, or items of a container, that a fingerprint covers."""
 FUNCTION = type(tf.function(len))
@@ -75,6 +78,15 @@ def _shape(shape: Any) -> tuple[int | None, ...] | None:
     return None if getattr(shape, "rank", 0) is None else tuple(shape)
 
 
+def _scalar_text(value: Any) -> str:
+    if type(value) is float:
+        text = f"{value:.6g}"
+        return f"{text}.0" if text.lstrip("-").isdigit() else text
+    if type(value) is int and value.bit_length() > 128:
+        return "a huge number"
+    return repr(value[:40] if type(value) is str else value)
+
+
 def describe(value: Any) -> Value:
     value = unwrapped(value)
     kind = type(value)
@@ -82,17 +94,8 @@ def describe(value: Any) -> Value:
         plain = describe(value.item())
         return Value(plain.kind, plain.text, value.dtype.name, (), plain.number)
     if kind in _SCALARS:
-        text = (
-            f"{value:.6g}"
-            if kind is float
-            else "a huge number"
-            if kind is int and value.bit_length() > 128
-            else repr(value)
-        )
-        text += ".0" * (kind is float and text.lstrip("-").isdigit())
-        return Value(
-            _SCALARS[kind], text[:40], number=value if kind in (bool, int, float) else None
-        )
+        number = value if kind in (bool, int, float) else None
+        return Value(_SCALARS[kind], _scalar_text(value)[:40], number=number)
     if issubclass(kind, np.ndarray | tf.Tensor | tf.TensorSpec) or keras_types.is_variable(value):
         sort: Kind = "array" if issubclass(kind, np.ndarray) else "eager"
         if keras_types.is_variable(value):
@@ -109,7 +112,10 @@ def describe(value: Any) -> Value:
         short = len(items) <= 4 and all(type(item) in _SCALARS for item in items)
         text = repr(items)[:40] if short else f"a list of {length(value)}"
         return Value("list", text, shape=(length(value),), item=last)
-    return Value(_kind(value), f"a `{kind.__name__}`")
+    keys = tuple(itertools.islice(dict.keys(value), MAX_KEYS + 1)) if issubclass(kind, dict) else ()
+    if len(keys) > MAX_KEYS or any(type(key) is not str for key in keys):
+        keys = ()
+    return Value(_kind(value), f"a `{kind.__name__}`", keys=keys)
 
 
 def _kind(value: Any) -> Kind:

@@ -135,6 +135,8 @@ class Summary:
             records.append(inferring)
         elif error and not recorded and errors.about_a_graph(error):
             records.append(FailureRecord(error, "running", None, ()))
+        if error and len(records) > len(self._recording.failures):
+            self._recording.frames.add_traceback(error)
         self._probe.python.failures = records
         for key, record in enumerate(records):
             root = record.root if record.root and record.root.key in self._recording.roots else None

@@ -10,9 +10,9 @@ from typing import Any
 
 from tensorflow.python.framework.ops import SymbolicTensor
 
+from tfdebug_ext.model.source import Locate
 from tfdebug_ext.model.trace import Phase
 from tfdebug_ext.runtime.graphs import errors
-from tfdebug_ext.runtime.graphs.stacks import Locate
 from tfdebug_ext.runtime.objects import heap
 from tfdebug_ext.runtime.probe.watch import Watch
 from tfdebug_ext.runtime.record.recording import FailureRecord, KeptCall, Root

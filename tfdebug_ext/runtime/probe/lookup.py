@@ -10,7 +10,7 @@ import tensorflow as tf
 from tensorflow.python.framework import kernels
 
 from tfdebug_ext.model.graph import Graph, NodeRef, TensorType
-from tfdebug_ext.model.source import Stack
+from tfdebug_ext.model.source import Locate, Stack
 from tfdebug_ext.runtime.graphs import stacks
 from tfdebug_ext.runtime.graphs.graphs import Graphs, attribute
 from tfdebug_ext.runtime.targets.kernels import missing_kernels
@@ -55,7 +55,7 @@ class Lookup:
         self._live.update(graphs.live)
         return plain
 
-    def facts(self, root: int, ref: NodeRef, kind: str, locate: stacks.Locate) -> OpFacts:
+    def facts(self, root: int, ref: NodeRef, kind: str, locate: Locate) -> OpFacts:
         if ref.graph not in self._live:
             self.plain(root)  # This finds the bodies of its loops, branches and calls.
         graph = self._graph(ref.graph)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -25,8 +26,9 @@ from tfdebug_ext.model.source import Frame, Stack
 from tfdebug_ext.model.trace import Argument, Target
 from tfdebug_ext.runtime.graphs import stacks
 from tfdebug_ext.runtime.graphs.graphs import Graphs, attribute
-from tfdebug_ext.runtime.objects import heap, names
+from tfdebug_ext.runtime.objects import heap, names, symbols
 from tfdebug_ext.runtime.probe import padding, variables
+from tfdebug_ext.runtime.probe.observed import LiveObserved
 from tfdebug_ext.runtime.probe.origins import Origins
 from tfdebug_ext.runtime.probe.pfor_probe import LivePfor
 from tfdebug_ext.runtime.probe.python_probe import LivePython
@@ -53,6 +55,7 @@ class LiveProbe:
         self.origins = Origins(recording, self.graphs)
         self.pfor = LivePfor(recording, self.graphs, self.origins)
         self.python = LivePython(recording, self.graphs, namespace, lambda: self._reached)
+        self.observed = LiveObserved(recording, self.graphs, namespace, self.python.lines)
         self.tensors = Tensors(recording, self.graphs, lambda: self._walked)
         for root in recording.roots.values():
             self.graphs.add(root.graph)
@@ -163,7 +166,8 @@ class LiveProbe:
         return padding.reader(self._recording.roots[function], axes)
 
     def resolve(self, dotted: str) -> Symbol | None:
-        return names.symbol(names.look_up(dotted, self._namespace, modules="." in dotted))
+        found = names.look_up(dotted, self._namespace, sys.modules if "." in dotted else {})
+        return symbols.symbol(found, self._recording.locate)
 
     def module_alias(self, module: str) -> str | None:
         return names.module_alias(module, self._namespace)

@@ -30,9 +30,8 @@ from tfdebug_ext.model.source import Frame, Source, Stack
 from tfdebug_ext.runtime.graphs import errors, stacks
 from tfdebug_ext.runtime.graphs.graphs import Graphs
 from tfdebug_ext.runtime.objects import heap, keras_types, names
-from tfdebug_ext.runtime.objects.names import MISSING
 from tfdebug_ext.runtime.objects.paths import Path, Way, keras_step, python_function, step_into
-from tfdebug_ext.runtime.objects.values import FUNCTION, SAMPLE, describe
+from tfdebug_ext.runtime.objects.values import FUNCTION, MISSING, SAMPLE, describe
 from tfdebug_ext.runtime.probe import lost_gradients
 from tfdebug_ext.runtime.record import exports
 from tfdebug_ext.runtime.record.recording import FailureRecord, Recording, Root

@@ -10,10 +10,11 @@ from typing import Any
 import tensorflow as tf
 
 from tfdebug_ext.model.probe import Probe
+from tfdebug_ext.model.source import Locate
 from tfdebug_ext.model.trace import Target, Trace
-from tfdebug_ext.runtime.graphs.stacks import Locate
 from tfdebug_ext.runtime.probe.build_trace import Summary
 from tfdebug_ext.runtime.probe.probe import LiveProbe
+from tfdebug_ext.runtime.record import watch_frames
 from tfdebug_ext.runtime.record.hooks import Hooks
 from tfdebug_ext.runtime.record.recording import Recording
 from tfdebug_ext.runtime.record.watch_functions import FunctionWatcher, retrace_everything
@@ -42,6 +43,7 @@ class Watch:
         KerasWatcher(recording).install(hooks)
         PforWatcher(recording).install(hooks)
         XlaWatcher(recording).install(hooks)
+        watch_frames.install(recording, hooks)
 
     def stop(self) -> None:
         self._hooks.remove()

@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfdebug_ext.model.python import Exported, Save
+from tfdebug_ext.model.source import Locate
 from tfdebug_ext.runtime.graphs import stacks
 from tfdebug_ext.runtime.objects import heap, keras_types
 from tfdebug_ext.runtime.objects.paths import python_function, step_into
@@ -50,7 +51,7 @@ def _handles(value: Any) -> set[int]:
     return keras_types.handles(value) if table is None else {id(table)}
 
 
-def summarize(save: SaveRecord, held: Iterable[heap.Reached], locate: stacks.Locate) -> Save:
+def summarize(save: SaveRecord, held: Iterable[heap.Reached], locate: Locate) -> Save:
     owners = []
     for reached in held if save.untracked else ():
         if _handles(reached.value) & save.untracked:
@@ -73,7 +74,7 @@ def summarize(save: SaveRecord, held: Iterable[heap.Reached], locate: stacks.Loc
     )
 
 
-def _exported(save: SaveRecord, locate: stacks.Locate) -> Iterator[Exported]:
+def _exported(save: SaveRecord, locate: Locate) -> Iterator[Exported]:
     for name, function in save.functions:
         code = getattr(python_function(function)[0], "__code__", None)
         if code and (frame := locate(code.co_filename, code.co_firstlineno, code.co_name)):

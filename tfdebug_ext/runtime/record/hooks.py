@@ -6,7 +6,7 @@ import functools
 import importlib
 import os
 from collections.abc import Callable, Generator
-from types import CodeType
+from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -45,17 +45,21 @@ class Hooks:
         check: str,
         register: Callable[[Any], None] | None = None,
         routine: Callable[..., bool] | None = None,
+        module: ModuleType | None = None,
     ) -> None:
         """Watch `module:attribute.path`. `check` names what is lost where that cannot be done.
 
         `register` hands the function to native code that does not look it up by name.
         `routine` is for hot paths. Where it is true of a call's arguments, the observer hears of
         that call only if it raises, and then afterwards.
+        `module` stands in for the target's, where that cannot be imported.
         """
-        module, _, path = target.partition(":")
+        module_name, _, path = target.partition(":")
         *owners, name = path.split(".")
         try:
-            owner = functools.reduce(getattr, owners, importlib.import_module(module))
+            owner = functools.reduce(
+                getattr, owners, module or importlib.import_module(module_name)
+            )
             owner = next((c for c in getattr(owner, "__mro__", ()) if name in vars(c)), owner)
             original = vars(owner)[name]
         except (ImportError, AttributeError, KeyError):

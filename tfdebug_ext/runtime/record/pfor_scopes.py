@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tfdebug_ext.runtime.graphs.stacks import Locate
+from tfdebug_ext.model.source import Locate
 
 MAX_NAMES = 500
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))

@@ -21,10 +21,9 @@ import numpy as np
 import tensorflow as tf
 from numpy.random import Generator, RandomState
 
-from tfdebug_ext.runtime.graphs.stacks import Locate
+from tfdebug_ext.model.source import Locate
 from tfdebug_ext.runtime.objects import keras_types
 from tfdebug_ext.runtime.objects.mentions import Chain, Mention, Mentions, Step, mentions
-from tfdebug_ext.runtime.objects.names import MISSING
 from tfdebug_ext.runtime.objects.paths import (
     Path,
     Way,
@@ -33,7 +32,7 @@ from tfdebug_ext.runtime.objects.paths import (
     python_function,
     step_into,
 )
-from tfdebug_ext.runtime.objects.values import SAMPLE, length, own_attributes, unwrapped
+from tfdebug_ext.runtime.objects.values import MISSING, SAMPLE, length, own_attributes, unwrapped
 
 MAX_VISITS = 400
 DrawKind = Literal["numpy", "random", "clock", "iterator"]

@@ -10,8 +10,9 @@ from tensorflow.python.eager import context
 from tensorflow.python.framework import ops
 
 from tfdebug_ext.model.python import Value
+from tfdebug_ext.model.source import Locate
 from tfdebug_ext.model.trace import Phase
-from tfdebug_ext.runtime.graphs.stacks import Locate
+from tfdebug_ext.runtime.record.frames import FrameLog
 from tfdebug_ext.runtime.record.pfor_records import PforRecording, VectorizationRecord
 from tfdebug_ext.runtime.record.python_records import PythonRecord, SaveRecord
 
@@ -181,6 +182,10 @@ class Recording:
     restored_call: tuple[Value, ...] | None = None
     pfor: PforRecording = field(default_factory=PforRecording)
     saves: list[SaveRecord] = field(default_factory=list)
+    frames: FrameLog = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.frames = FrameLog(self.locate)
 
     def add(self, root: Root) -> Root:
         """Past the limit only the newest trace is kept, so that a retracing loop stays small."""
@@ -193,6 +198,7 @@ class Recording:
     def fail(self, failure: FailureRecord) -> None:
         self.failures.append(failure)
         del self.failures[:-MAX_FAILURES]
+        self.frames.add_traceback(failure.error)
 
     def current(self) -> Root | None:
         """The trace that ops are now added to. Going by graph, not thread, covers replicas."""

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import inspect
 import time
 from typing import Any
 
@@ -11,12 +9,11 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.framework import ops
 from tensorflow.python.ops import control_flow_ops
-from tensorflow.python.util import tf_decorator
 
-from tfdebug_ext.model.source import Frame
+from tfdebug_ext.model.source import Frame, Locate
 from tfdebug_ext.model.trace import Phase, Target
 from tfdebug_ext.runtime.graphs import errors, stacks
-from tfdebug_ext.runtime.objects import values
+from tfdebug_ext.runtime.objects import symbols, values
 from tfdebug_ext.runtime.record import exports
 from tfdebug_ext.runtime.record.hooks import Hooks, Observer, Refusal, Watching
 from tfdebug_ext.runtime.record.recording import FailureRecord, KeptCall, Recording, Root
@@ -31,20 +28,12 @@ KEPT_ELEMENTS = 32_000_000
 KEPT_COUNTER_ELEMENTS = 10_000
 
 
-def definition(options: Any, locate: stacks.Locate) -> Frame | None:
-    """The first line of the user's Python function, which is its first decorator's."""
-    if options is None:
-        return None
-    function = tf_decorator.unwrap(options.python_function)[1]
-    while isinstance(function, functools.partial):
-        function = function.func
-    if not inspect.isroutine(function):
-        function = inspect.getattr_static(function, "call", None) or type(function).__call__
-    code = getattr(inspect.unwrap(getattr(function, "__func__", function)), "__code__", None)
-    return locate(code.co_filename, code.co_firstlineno, code.co_name) if code else None
+def definition(options: Any, locate: Locate) -> Frame | None:
+    """Return the first line of the user's function that a `tf.function` wraps."""
+    return None if options is None else symbols.definition(options.python_function, locate)
 
 
-def called_directly(root: Root, locate: stacks.Locate) -> bool:
+def called_directly(root: Root, locate: Locate) -> bool:
     """Did the user's own line call this function, as opposed to a library on their behalf?"""
     tail = stacks.library_tail(root.stack, locate)
     return all(
@@ -116,6 +105,7 @@ class FunctionWatcher:
         root = Root(graph, stacks.here(), options, traced_here=True, compiled=compiled)
         root.predicted = not compiled and self._target_compiles(root)
         recording.tracing[root.key] = recording.add(root)
+        recording.frames.begin_trace()
         if root.predicted:
             # Loops get their bounds only in this context. The graph still runs without XLA.
             with graph.as_default():

@@ -20,9 +20,14 @@ from tfdebug_ext.model.faults import own_fault
 from tfdebug_ext.model.python import Value
 from tfdebug_ext.runtime.graphs import errors, stacks
 from tfdebug_ext.runtime.objects import heap, keras_types
-from tfdebug_ext.runtime.objects.names import MISSING
 from tfdebug_ext.runtime.objects.paths import Path
-from tfdebug_ext.runtime.objects.values import FUNCTION, describe, fingerprint, own_attributes
+from tfdebug_ext.runtime.objects.values import (
+    FUNCTION,
+    MISSING,
+    describe,
+    fingerprint,
+    own_attributes,
+)
 from tfdebug_ext.runtime.record.hooks import Hooks, Watching
 from tfdebug_ext.runtime.record.python_records import PythonRecord, Seen
 from tfdebug_ext.runtime.record.python_state import Reach
