@@ -1,0 +1,89 @@
+"""All of the user's code that is live in the kernel, with what the run saw of it."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+
+from tfdebug_ext.analysis import scopes, syntax
+from tfdebug_ext.analysis.scopes import Variable
+from tfdebug_ext.analysis.syntax import N
+from tfdebug_ext.model.observed import Observed
+from tfdebug_ext.model.source import Source
+
+
+class Program:
+    """`sources` are the cells, oldest first. The files that the run reached are added to them."""
+
+    def __init__(self, sources: Iterable[Source], observed: Observed) -> None:
+        self.observed = observed
+        self._given = tuple(sources)
+        self._edited: frozenset[Source] = frozenset()
+        self._found: dict[type, list[ast.AST]] = {}
+
+    @cached_property
+    def trees(self) -> list[ast.Module]:
+        """The files, and then the cells whose code has not been run again or replaced."""
+        given = {source.place for source in self._given}
+        files = [source for source in self.observed.files() if source.place not in given]
+        kept: list[ast.Module] = []
+        codes: set[str] = set()
+        defined: set[str] = set()
+        for tree in map(syntax.tree_of, reversed(self._given)):
+            code = "".join(ast.dump(s) for s in tree.body if not isinstance(s, ast.Pass))
+            own = {s.name for s in tree.body if isinstance(s, syntax.Definition | ast.ClassDef)}
+            replaced = own and own <= defined and not self._binds_more(tree, kept)
+            if code not in codes and not replaced:
+                kept.append(tree)
+            codes.add(code)
+            defined |= own
+        return [*map(syntax.tree_of, files), *reversed(kept)]
+
+    @staticmethod
+    def _binds_more(tree: ast.Module, later: list[ast.Module]) -> bool:
+        """Does the cell bind a name that later cells read, and do not bind themselves?"""
+        body = [statement for other in later for statement in other.body]
+        needed = scopes.free_names(body) - scopes.bound_names(body)
+        return not needed.isdisjoint(scopes.bound_names(tree.body))
+
+    def trees_with(self, node: ast.AST) -> list[ast.Module]:
+        """Returns `trees`, and the node's own: old objects still run a replaced cell's code."""
+        own = syntax.root(node)
+        if own in self.trees:
+            return self.trees
+        return sorted([*self.trees, own], key=lambda tree: syntax.source_of(tree).cell or 0)
+
+    def find(self, kind: type[N]) -> list[N]:
+        """Returns the nodes of one kind in the whole program, oldest first."""
+        if kind not in self._found:
+            self._found[kind] = [node for tree in self.trees for node in syntax.find(tree, kind)]
+        return [node for node in self._found[kind] if isinstance(node, kind)]
+
+    def occurrences(self, variable: Variable, near: ast.AST | None = None) -> list[ast.AST]:
+        """Returns the nodes that read or bind a variable, oldest first."""
+        if variable.scope:
+            trees = [syntax.root(variable.scope)]
+        else:
+            trees = self.trees_with(near) if near else self.trees
+        named = (n for tree in trees for n in scopes.occurrences(tree).get(variable.name, ()))
+        return [node for node in named if scopes.variable_of(node) == variable]
+
+    def bindings(self, variable: Variable, near: ast.AST | None = None) -> list[ast.AST]:
+        return [node for node in self.occurrences(variable, near) if scopes.bound_name(node)]
+
+    def reads(self, variable: Variable, near: ast.AST | None = None) -> list[ast.Name]:
+        named = (n for n in self.occurrences(variable, near) if isinstance(n, ast.Name))
+        return [node for node in named if scopes.is_read(node)]
+
+    def edited(self, texts: Mapping[Source, Source]) -> Program:
+        """Returns the program with new texts in the place of some of its sources."""
+        live = [syntax.source_of(tree) for tree in self.trees]
+        sources = [*(source for source in texts if source not in live), *live]
+        program = Program((texts.get(source, source) for source in sources), self.observed)
+        program._edited = frozenset(texts)
+        return program
+
+    def was_edited(self, node: ast.AST) -> bool:
+        """Is the node from a text that `edited` has replaced? The run still points at those."""
+        return syntax.source_of(node) in self._edited
