@@ -1,0 +1,1 @@
+"""General refactorings. Each checks its preconditions, and then edits a `Patch` or refuses."""
