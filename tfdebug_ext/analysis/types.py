@@ -21,8 +21,16 @@ _LITERALS: dict[type, Kind] = {
     str: "str",
 }
 _BUILTINS: dict[str, Kind] = {
-    "len": "int", "int": "int", "round": "int", "float": "float", "bool": "bool", "str": "str",
-    "list": "list", "tuple": "list", "sorted": "list", "dict": "dict",
+    "len": "int",
+    "int": "int",
+    "round": "int",
+    "float": "float",
+    "bool": "bool",
+    "str": "str",
+    "list": "list",
+    "tuple": "list",
+    "sorted": "list",
+    "dict": "dict",
 }
 _INDICES = {
     "tf.shape": "int32",

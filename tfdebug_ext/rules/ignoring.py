@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator, Sequence
 from tfdebug_ext.edits.syntax import Syntax, find, syntax_of
 from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.source import Location, Source
-from tfdebug_ext.rules.common import count, listing
+from tfdebug_ext.rules.support.common import count, listing
 
 _COMMENT = re.compile(r"#\s*tfcheck:\s*ignore\b(?:\s*\[([^\]]*)\]|(?!\s*\[))")
 

@@ -49,9 +49,9 @@ from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Location
 from tfdebug_ext.model.trace import LayerCall, Trace
-from tfdebug_ext.rules import recurrent
-from tfdebug_ext.rules.common import innermost, keys, offer
-from tfdebug_ext.rules.xla.compilations import compiled_graphs
+from tfdebug_ext.rules.support import recurrent
+from tfdebug_ext.rules.support.common import innermost, keys, offer
+from tfdebug_ext.rules.support.compilations import compiled_graphs
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:

@@ -32,8 +32,8 @@ from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.graph import Graph, Mark, NodeRef
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.device.placement import bound_for_a_gpu, uncompiled_ops
-from tfdebug_ext.rules.xla.places import place_of
+from tfdebug_ext.rules.support.op_places import place_of
+from tfdebug_ext.rules.support.placement import bound_for_a_gpu, uncompiled_ops
 
 _NOT_DETERMINISTIC = frozenset(
     {

@@ -33,9 +33,9 @@ from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Blocker, Probe
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.device.placement import bound_for_a_gpu, pinned_to, uncompiled_ops
-from tfdebug_ext.rules.xla.compilations import unfolded
-from tfdebug_ext.rules.xla.places import place_of
+from tfdebug_ext.rules.support.compilations import unfolded
+from tfdebug_ext.rules.support.op_places import place_of
+from tfdebug_ext.rules.support.placement import bound_for_a_gpu, pinned_to, uncompiled_ops
 
 MAX_OPS = 20
 _HOST_TYPES = {"string", "variant", "int32"}

@@ -54,10 +54,10 @@ from tfdebug_ext.model.graph import Graph, Mark
 from tfdebug_ext.model.probe import Probe, Variable
 from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.common import offer
-from tfdebug_ext.rules.device.placement import bound_for_a_gpu, pinned_to
-from tfdebug_ext.rules.xla.compilations import Compilation, compilations
-from tfdebug_ext.rules.xla.places import place_of
+from tfdebug_ext.rules.support.common import offer
+from tfdebug_ext.rules.support.compilations import Compilation, compilations
+from tfdebug_ext.rules.support.op_places import place_of
+from tfdebug_ext.rules.support.placement import bound_for_a_gpu, pinned_to
 
 _MAKERS = ("Variable", "add_weight", "add_variable")
 

@@ -15,9 +15,9 @@ from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Holder, Probe, TensorStory
 from tfdebug_ext.model.source import Frame, Stack
 from tfdebug_ext.model.trace import Failure, ForeignUse, Trace
-from tfdebug_ext.rules.common import keys, offer, severity_of
 from tfdebug_ext.rules.leak import crossing, graph_lists, loop_variables
 from tfdebug_ext.rules.leak.stores import tell
+from tfdebug_ext.rules.support.common import keys, offer, severity_of
 from tfdebug_ext.rules.trace import evidence
 
 

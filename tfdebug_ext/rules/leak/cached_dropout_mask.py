@@ -71,9 +71,9 @@ from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Holder, Probe, TensorStory
 from tfdebug_ext.model.source import Location, Stack
 from tfdebug_ext.model.trace import MaskUse, Trace
-from tfdebug_ext.rules.common import innermost, layer_call, offer, point, severity_of
 from tfdebug_ext.rules.leak import crossing, in_call_dropout
 from tfdebug_ext.rules.leak.stores import Store, find_store, is_ever_reset, tell
+from tfdebug_ext.rules.support.common import innermost, layer_call, offer, point, severity_of
 
 _OUTCOMES = {
     "used": "The mask belongs to the graph that drew it, so no other trace or eager call can "

@@ -12,10 +12,10 @@ from tfdebug_ext.model.fix import Edit, Fix
 from tfdebug_ext.model.probe import Probe, Spelling, TensorStory
 from tfdebug_ext.model.source import Stack
 from tfdebug_ext.model.trace import Function, MaskUse, Trace
-from tfdebug_ext.rules.common import inside, layer_call
 from tfdebug_ext.rules.leak import sequences
 from tfdebug_ext.rules.leak.sequences import Start
 from tfdebug_ext.rules.leak.stores import Store, is_empty, mentions
+from tfdebug_ext.rules.support.common import inside, layer_call
 
 _TITLE = "Draw a fresh mask for each sequence"
 _SHARED = "Each call draws a new mask, and the steps of one sequence share it."

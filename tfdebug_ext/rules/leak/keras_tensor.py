@@ -45,8 +45,8 @@ from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.common import offer
-from tfdebug_ext.rules.trace.scenes import Scene, scenes
+from tfdebug_ext.rules.support.common import offer
+from tfdebug_ext.rules.support.scenes import Scene, scenes
 
 _REFUSED = (
     "KerasTensor cannot be used as input|You are passing KerasTensor|A KerasTensor is symbolic"

@@ -61,12 +61,12 @@ from tfdebug_ext.model.probe import Probe, TensorStory
 from tfdebug_ext.model.python import Body
 from tfdebug_ext.model.source import Location
 from tfdebug_ext.model.trace import ForeignUse, Trace
-from tfdebug_ext.rules.common import innermost, keys, offer, severity_of
 from tfdebug_ext.rules.leak import caches, crossing, histories, results
 from tfdebug_ext.rules.leak.blocks import failure_from, in_block
 from tfdebug_ext.rules.leak.cached_dropout_mask import own_masks
 from tfdebug_ext.rules.leak.keeping import Keeping, keeping, starts_afresh, stores
 from tfdebug_ext.rules.leak.stores import tell
+from tfdebug_ext.rules.support.common import innermost, keys, offer, severity_of
 from tfdebug_ext.rules.trace.variables import Reference
 
 MAX_HELD = 200

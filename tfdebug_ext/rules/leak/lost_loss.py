@@ -52,8 +52,8 @@ from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.common import offer
 from tfdebug_ext.rules.leak import results
+from tfdebug_ext.rules.support.common import offer
 from tfdebug_ext.rules.trace import evidence
 
 

@@ -55,10 +55,10 @@ from tfdebug_ext.model.graph import Mark, NodeRef
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.common import innermost, offer
-from tfdebug_ext.rules.loop.lists import growing_arrays
-from tfdebug_ext.rules.xla.compilations import Compilation, compilations
-from tfdebug_ext.rules.xla.places import place_of
+from tfdebug_ext.rules.support.common import innermost, offer
+from tfdebug_ext.rules.support.compilations import Compilation, compilations
+from tfdebug_ext.rules.support.op_places import place_of
+from tfdebug_ext.rules.support.tensor_lists import growing_arrays
 from tfdebug_ext.rules.xla.split import outside_xla
 
 MAX_PASSES = 64

@@ -54,10 +54,10 @@ from tfdebug_ext.model.finding import Finding, Step
 from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.common import call_named, innermost, keys, offer, point
-from tfdebug_ext.rules.loop.lists import growing_arrays
 from tfdebug_ext.rules.loop.sizing import sized_array
-from tfdebug_ext.rules.xla.compilations import compilations
+from tfdebug_ext.rules.support.common import call_named, innermost, keys, offer, point
+from tfdebug_ext.rules.support.compilations import compilations
+from tfdebug_ext.rules.support.tensor_lists import growing_arrays
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:

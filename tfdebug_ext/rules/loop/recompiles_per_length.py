@@ -54,8 +54,8 @@ from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Argument, FirstCall, Function, Trace
-from tfdebug_ext.rules.common import innermost, listing, offer
-from tfdebug_ext.rules.xla.compilations import shapes_reach_xla
+from tfdebug_ext.rules.support.common import innermost, listing, offer
+from tfdebug_ext.rules.support.compilations import shapes_reach_xla
 from tfdebug_ext.rules.xla.switches import flag_location, wrapping_call
 
 MIN_LENGTHS = 5

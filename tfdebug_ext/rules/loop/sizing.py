@@ -21,9 +21,9 @@ from tfdebug_ext.model.fix import Edit, Fix
 from tfdebug_ext.model.graph import Shape
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Frame, Stack
-from tfdebug_ext.rules.common import call_named
 from tfdebug_ext.rules.loop import counting
 from tfdebug_ext.rules.loop.counting import Count, LoopNode
+from tfdebug_ext.rules.support.common import call_named
 
 
 def sized_array(made: Frame, write_stack: Stack, element: Shape, probe: Probe) -> Fix | None:

@@ -68,9 +68,9 @@ from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Stack
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.common import innermost, offer
+from tfdebug_ext.rules.support.common import innermost, offer
+from tfdebug_ext.rules.support.compilations import compilations
 from tfdebug_ext.rules.xla import switches
-from tfdebug_ext.rules.xla.compilations import compilations
 
 _EAGER_ONLY = ("numpy", "float", "int", "print", "append", "item")
 

@@ -75,9 +75,9 @@ from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Graph, Mark, NodeRef
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.common import innermost, offer, point
 from tfdebug_ext.rules.loop import counting
-from tfdebug_ext.rules.xla.compilations import compilations
+from tfdebug_ext.rules.support.common import innermost, offer, point
+from tfdebug_ext.rules.support.compilations import compilations
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:

@@ -59,9 +59,10 @@ from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Location
 from tfdebug_ext.model.trace import Failure, Trace
 from tfdebug_ext.model.vectorization import Call, Fallback, Vectorization
-from tfdebug_ext.rules.common import keys, offer, severity_of
-from tfdebug_ext.rules.pfor import calls, vectorizing
+from tfdebug_ext.rules.pfor import vectorizing
 from tfdebug_ext.rules.pfor.lost_update import is_write
+from tfdebug_ext.rules.support import pfor_calls as calls
+from tfdebug_ext.rules.support.common import keys, offer, severity_of
 
 _NEEDS_VALUES = ("SymbolicTensor", "symbolic `tf.Tensor`", "symbolic tf.Tensor")
 _Told = tuple[str, str, Location, tuple[Fix, ...], NodeRef | None]

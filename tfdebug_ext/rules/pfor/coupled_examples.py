@@ -51,8 +51,8 @@ from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Stack
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.model.vectorization import Call
-from tfdebug_ext.rules.common import OPTIMIZER_STEPS, offer
-from tfdebug_ext.rules.pfor import calls
+from tfdebug_ext.rules.support import pfor_calls as calls
+from tfdebug_ext.rules.support.common import OPTIMIZER_STEPS, offer
 
 _LEARNING = (*OPTIMIZER_STEPS, "trainable_variables", "trainable_weights")
 

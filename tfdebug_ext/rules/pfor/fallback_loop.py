@@ -60,8 +60,9 @@ from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.model.vectorization import Fallback
-from tfdebug_ext.rules.common import count, listing
-from tfdebug_ext.rules.pfor import calls, vectorizing
+from tfdebug_ext.rules.pfor import vectorizing
+from tfdebug_ext.rules.support import pfor_calls as calls
+from tfdebug_ext.rules.support.common import count, listing
 
 MIN_SLOW_ROWS = 16
 MIN_SLOW_ELEMENTS = 1_000

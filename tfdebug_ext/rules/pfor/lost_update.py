@@ -46,8 +46,8 @@ from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.graph import Mark, NodeRef
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.common import keys, severity_of
-from tfdebug_ext.rules.pfor import calls
+from tfdebug_ext.rules.support import pfor_calls as calls
+from tfdebug_ext.rules.support.common import keys, severity_of
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:

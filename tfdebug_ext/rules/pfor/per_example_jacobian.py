@@ -67,9 +67,9 @@ from tfdebug_ext.model.graph import Graph
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Function, Trace
 from tfdebug_ext.model.vectorization import Call
-from tfdebug_ext.rules import recurrent
-from tfdebug_ext.rules.common import offer
-from tfdebug_ext.rules.pfor import calls
+from tfdebug_ext.rules.support import pfor_calls as calls
+from tfdebug_ext.rules.support import recurrent
+from tfdebug_ext.rules.support.common import offer
 
 MIN_EXAMPLES = 16
 MIN_SLOW_EXAMPLES = 32

@@ -54,10 +54,10 @@ from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.model.vectorization import Call
-from tfdebug_ext.rules.common import offer
-from tfdebug_ext.rules.pfor import calls
-from tfdebug_ext.rules.pfor.calls import FLAG
 from tfdebug_ext.rules.pfor.fallback_loop import MIN_SLOW_ROWS
+from tfdebug_ext.rules.support import pfor_calls as calls
+from tfdebug_ext.rules.support.common import offer
+from tfdebug_ext.rules.support.pfor_calls import FLAG
 from tfdebug_ext.rules.trace.variables import live_sources
 
 

@@ -53,9 +53,9 @@ from tfdebug_ext.model.fix import Edit, Fix
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.model.vectorization import Call
-from tfdebug_ext.rules.common import offer
-from tfdebug_ext.rules.pfor import calls
 from tfdebug_ext.rules.pfor.text import loads
+from tfdebug_ext.rules.support import pfor_calls as calls
+from tfdebug_ext.rules.support.common import offer
 
 MIN_EXAMPLES = 8
 MIN_WASTEFUL_EXAMPLES = 32

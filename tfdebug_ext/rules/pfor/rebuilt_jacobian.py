@@ -67,9 +67,9 @@ from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.model.vectorization import Call, Repeats
-from tfdebug_ext.rules.common import offer
-from tfdebug_ext.rules.pfor import calls
 from tfdebug_ext.rules.pfor.text import references
+from tfdebug_ext.rules.support import pfor_calls as calls
+from tfdebug_ext.rules.support.common import offer
 
 MIN_REPEATS = 4
 _NEEDS_VALUES = ("numpy", "item", "tolist", "float", "int", "bool", "print")

@@ -52,8 +52,8 @@ from tfdebug_ext.model.fix import Edit, Fix
 from tfdebug_ext.model.graph import Mark, NodeRef
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.common import layer_call, offer, point
-from tfdebug_ext.rules.pfor import calls
+from tfdebug_ext.rules.support import pfor_calls as calls
+from tfdebug_ext.rules.support.common import layer_call, offer, point
 
 _TWINS = {"normal": 3, "uniform": 3, "truncated_normal": 3}
 """`keras.random` and `tf.random` agree on this many leading arguments."""

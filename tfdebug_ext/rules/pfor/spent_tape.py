@@ -50,8 +50,8 @@ from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.model.vectorization import Call
-from tfdebug_ext.rules.common import keys, offer, severity_of
-from tfdebug_ext.rules.pfor import calls
+from tfdebug_ext.rules.support import pfor_calls as calls
+from tfdebug_ext.rules.support.common import keys, offer, severity_of
 
 
 def _reason(call: Call, message: str) -> str | None:

@@ -44,8 +44,9 @@ from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.common import offer, severity_of
-from tfdebug_ext.rules.pfor import calls, vectorizing
+from tfdebug_ext.rules.pfor import vectorizing
+from tfdebug_ext.rules.support import pfor_calls as calls
+from tfdebug_ext.rules.support.common import offer, severity_of
 
 _SHAPES = re.compile(r"Incompatible shapes during merge: (\S+) vs\. (\S+)|unequal shapes")
 

@@ -12,7 +12,7 @@ from tfdebug_ext.model.graph import Graph, Node, NodeRef
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Frame
 from tfdebug_ext.rules.pfor.text import is_repeatable
-from tfdebug_ext.rules.recurrent import MAX_UNROLLED_STEPS
+from tfdebug_ext.rules.support.recurrent import MAX_UNROLLED_STEPS
 
 _GROWS = "The graph now grows with the number of steps, which must be known when it is traced."
 

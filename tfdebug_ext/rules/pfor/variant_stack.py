@@ -65,12 +65,13 @@ from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Location
 from tfdebug_ext.model.trace import Failure, Function, Trace
 from tfdebug_ext.model.vectorization import Vectorization
-from tfdebug_ext.rules import recurrent
-from tfdebug_ext.rules.common import call_named, innermost, keys, offer, point, severity_of
-from tfdebug_ext.rules.loop.lists import growing_arrays
 from tfdebug_ext.rules.loop.sizing import sized_array
-from tfdebug_ext.rules.pfor import calls, selecting, unrolling
-from tfdebug_ext.rules.xla.compilations import compilations
+from tfdebug_ext.rules.pfor import selecting, unrolling
+from tfdebug_ext.rules.support import pfor_calls as calls
+from tfdebug_ext.rules.support import recurrent
+from tfdebug_ext.rules.support.common import call_named, innermost, keys, offer, point, severity_of
+from tfdebug_ext.rules.support.compilations import compilations
+from tfdebug_ext.rules.support.tensor_lists import growing_arrays
 
 _SAVED = (
     "A loop or branch keeps the values that its gradient needs in a variant tensor, and to run "

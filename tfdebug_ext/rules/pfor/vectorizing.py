@@ -12,10 +12,11 @@ from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.model.vectorization import Fallback, Vectorization
-from tfdebug_ext.rules.common import offer
-from tfdebug_ext.rules.pfor import calls, masking, swaps
+from tfdebug_ext.rules.pfor import masking, swaps
 from tfdebug_ext.rules.pfor.swaps import Site
 from tfdebug_ext.rules.pfor.text import is_repeatable, operand
+from tfdebug_ext.rules.support import pfor_calls as calls
+from tfdebug_ext.rules.support.common import offer
 
 _MASKED = "Reduce under a mask, with `tf.where`"
 _AT_ONCE = "The same results. Every row keeps its full length, so all rows run at once."

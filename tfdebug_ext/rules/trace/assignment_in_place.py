@@ -47,11 +47,11 @@ from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.common import offer
 from tfdebug_ext.rules.leak.keeping import stores
+from tfdebug_ext.rules.support.common import offer
+from tfdebug_ext.rules.support.scenes import Scene, scenes
 from tfdebug_ext.rules.trace import variables
 from tfdebug_ext.rules.trace.evidence import placed
-from tfdebug_ext.rules.trace.scenes import Scene, scenes
 
 _REFUSED = (
     r"(Tensor|Variable)' object does not support item assignment|`?[Vv]ariable [-+*/]+= value"

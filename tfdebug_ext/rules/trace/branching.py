@@ -9,7 +9,7 @@ from tfdebug_ext.edits import rewrite, statements
 from tfdebug_ext.edits.rewrite import CannotEdit
 from tfdebug_ext.edits.syntax import constant, dotted, find
 from tfdebug_ext.model.fix import Edit, Fix
-from tfdebug_ext.rules.trace.scenes import Scene
+from tfdebug_ext.rules.support.scenes import Scene
 
 _BUILTINS = {"max": "maximum", "min": "minimum"}
 

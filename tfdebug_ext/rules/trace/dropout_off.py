@@ -75,7 +75,7 @@ from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Frame, Stack
 from tfdebug_ext.model.trace import LayerCall, Trace
-from tfdebug_ext.rules.common import inside, layer_call, listing, offer, point
+from tfdebug_ext.rules.support.common import inside, layer_call, listing, offer, point
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:

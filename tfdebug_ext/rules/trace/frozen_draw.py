@@ -52,7 +52,7 @@ from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.python import Body, Draw, Lines
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.common import count, offer
+from tfdebug_ext.rules.support.common import count, offer
 from tfdebug_ext.rules.trace import callers, draws, evidence, variables
 
 _WHAT = {"numpy": "random numbers", "random": "random number", "clock": "time", "iterator": "item"}

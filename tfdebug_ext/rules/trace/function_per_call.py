@@ -63,7 +63,7 @@ from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.python import TENSORS, Tracing
 from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.common import offer
+from tfdebug_ext.rules.support.common import offer
 from tfdebug_ext.rules.trace import evidence, fresh_trace
 from tfdebug_ext.rules.trace.retracing import is_wasteful
 from tfdebug_ext.rules.xla.switches import wrapping_call

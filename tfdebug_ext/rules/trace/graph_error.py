@@ -29,7 +29,7 @@ from tfdebug_ext.model.finding import Family, Finding
 from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Phase, Trace
-from tfdebug_ext.rules.common import innermost, severity_of, written
+from tfdebug_ext.rules.support.common import innermost, severity_of, written
 
 _FAMILIES: dict[Phase, Family] = {"compiling": "xla", "vectorizing": "pfor"}
 

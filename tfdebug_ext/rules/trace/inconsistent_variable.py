@@ -55,9 +55,9 @@ from tfdebug_ext.model.graph import Shape
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.python import Value
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.common import offer
 from tfdebug_ext.rules.leak import graph_lists
-from tfdebug_ext.rules.trace.scenes import Scene, scenes
+from tfdebug_ext.rules.support.common import offer
+from tfdebug_ext.rules.support.scenes import Scene, scenes
 
 _RULE = "inconsistent-variable"
 _SHAPE = r"(\([^)]*\)|<unknown>)"

@@ -8,7 +8,7 @@ from tfdebug_ext.edits import names, rewrite, statements
 from tfdebug_ext.edits.rewrite import CannotEdit
 from tfdebug_ext.edits.syntax import dotted, find, last_name, names_in
 from tfdebug_ext.model.fix import Edit, Fix
-from tfdebug_ext.rules.trace.scenes import Scene
+from tfdebug_ext.rules.support.scenes import Scene
 
 MAX_UNSTACKED = 32
 _FOLDS = {"sum": "sum", "max": "max", "min": "min", "any": "any", "all": "all"}

@@ -59,9 +59,9 @@ from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.fix import Edit, Fix
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.common import OPTIMIZER_STEPS, offer
+from tfdebug_ext.rules.support.common import OPTIMIZER_STEPS, offer
+from tfdebug_ext.rules.support.scenes import Scene, scenes
 from tfdebug_ext.rules.trace import fresh_trace, sizes, variables
-from tfdebug_ext.rules.trace.scenes import Scene, scenes
 
 _REFUSED = (
     r"only supports singleton tf.Variables|Creating variables on a non-first call"

@@ -63,9 +63,9 @@ from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.python import LostGradient
 from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.trace import Failure, Trace
-from tfdebug_ext.rules.common import keys, listing, offer, severity_of, written
+from tfdebug_ext.rules.support.common import keys, listing, offer, severity_of, written
+from tfdebug_ext.rules.support.scenes import Scene, scenes
 from tfdebug_ext.rules.trace import evidence
-from tfdebug_ext.rules.trace.scenes import Scene, scenes
 
 _WHY = {
     "after": "This is computed after the tape's block has ended, so the tape did not record it.",

@@ -58,7 +58,7 @@ from tfdebug_ext.model.graph import TensorType
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.python import Exported
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.common import keys, offer, severity_of
+from tfdebug_ext.rules.support.common import keys, offer, severity_of
 from tfdebug_ext.rules.trace import evidence
 from tfdebug_ext.rules.xla.switches import set_option
 

@@ -55,9 +55,9 @@ from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.fix import Edit, Fix
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.common import offer
+from tfdebug_ext.rules.support.common import offer
+from tfdebug_ext.rules.support.scenes import Scene, scenes
 from tfdebug_ext.rules.trace import branching, iterating
-from tfdebug_ext.rules.trace.scenes import Scene, scenes
 
 _TESTS = r"as a Python `bool`|condition of .* expected to be `tf.bool` scalar"
 _ITERATES = (

@@ -60,7 +60,7 @@ from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.python import NUMBERS, Access, Body, Lines
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.common import count, offer
+from tfdebug_ext.rules.support.common import count, offer
 from tfdebug_ext.rules.trace import evidence, variables
 from tfdebug_ext.rules.trace.promotion import Promotion, is_converted
 from tfdebug_ext.rules.trace.variables import Reference

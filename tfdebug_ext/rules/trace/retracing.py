@@ -62,10 +62,10 @@ from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.python import NUMBERS, Tracing, Value
 from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.trace import Function, Trace
-from tfdebug_ext.rules.common import listing, offer
+from tfdebug_ext.rules.support.common import listing, offer
+from tfdebug_ext.rules.support.compilations import shapes_reach_xla
 from tfdebug_ext.rules.trace import evidence, sizes
 from tfdebug_ext.rules.trace.promotion import Promotion
-from tfdebug_ext.rules.xla.compilations import shapes_reach_xla
 from tfdebug_ext.rules.xla.switches import set_option
 
 MIN_TRACES = 6

@@ -64,7 +64,7 @@ from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.python import NUMBERS, Access, Change, Place
 from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.trace import Function, Trace
-from tfdebug_ext.rules.common import OPTIMIZER_STEPS, innermost, listing, offer
+from tfdebug_ext.rules.support.common import OPTIMIZER_STEPS, innermost, listing, offer
 from tfdebug_ext.rules.trace import callers, evidence, fresh_trace, variables
 from tfdebug_ext.rules.trace.changes import (
     Store,

@@ -48,10 +48,10 @@ from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.common import offer
+from tfdebug_ext.rules.support.common import offer
+from tfdebug_ext.rules.support.scenes import Scene, scenes
 from tfdebug_ext.rules.trace import sizes
 from tfdebug_ext.rules.trace.promotion import Promotion
-from tfdebug_ext.rules.trace.scenes import Scene, scenes
 from tfdebug_ext.rules.trace.sizes import SizeRead
 from tfdebug_ext.rules.trace.variables import live_sources
 

@@ -55,8 +55,8 @@ from tfdebug_ext.model.graph import Mark, NodeRef
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.python import Value
 from tfdebug_ext.model.trace import Function, Trace
-from tfdebug_ext.rules.common import count, inside, offer
 from tfdebug_ext.rules.leak import graph_lists
+from tfdebug_ext.rules.support.common import count, inside, offer
 from tfdebug_ext.rules.trace import evidence, looped_data
 from tfdebug_ext.rules.trace.looped_data import Loop
 from tfdebug_ext.rules.trace.promotion import Promotion, is_converted

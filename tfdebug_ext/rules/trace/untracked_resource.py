@@ -57,8 +57,8 @@ from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.python import Save
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.common import listing, offer
-from tfdebug_ext.rules.trace.scenes import Scene, scenes
+from tfdebug_ext.rules.support.common import listing, offer
+from tfdebug_ext.rules.support.scenes import Scene, scenes
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:

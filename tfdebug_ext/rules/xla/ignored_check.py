@@ -51,9 +51,9 @@ from tfdebug_ext.model.graph import Mark, NodeRef
 from tfdebug_ext.model.probe import Origin, Probe
 from tfdebug_ext.model.source import Location
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.common import offer
-from tfdebug_ext.rules.xla.compilations import Compilation, compilations
-from tfdebug_ext.rules.xla.places import place_of
+from tfdebug_ext.rules.support.common import offer
+from tfdebug_ext.rules.support.compilations import Compilation, compilations
+from tfdebug_ext.rules.support.op_places import place_of
 from tfdebug_ext.rules.xla.split import outside_xla
 
 CHECKS = ("Assert", "CheckNumerics", "CheckNumericsV2")

@@ -33,9 +33,9 @@ from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.graph import Graph, Mark, Node, NodeRef, Port
 from tfdebug_ext.model.probe import Divergence, Probe
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.xla.compilations import Compilation, compilations
+from tfdebug_ext.rules.support.compilations import Compilation, compilations
+from tfdebug_ext.rules.support.op_places import place_of
 from tfdebug_ext.rules.xla.ignored_check import CHECKS
-from tfdebug_ext.rules.xla.places import place_of
 
 _CLAMPS, _DROPS = "takes the nearest valid place", "drops the update"
 _INSTEAD = {

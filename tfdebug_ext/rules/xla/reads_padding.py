@@ -46,10 +46,10 @@ from tfdebug_ext.model.finding import Finding, Step
 from tfdebug_ext.model.graph import Graph, Mark, Node, NodeRef
 from tfdebug_ext.model.probe import Divergence, Probe
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.common import offer
+from tfdebug_ext.rules.support.common import offer
+from tfdebug_ext.rules.support.compilations import Compilation, compilations
+from tfdebug_ext.rules.support.op_places import place_of
 from tfdebug_ext.rules.xla import indexing
-from tfdebug_ext.rules.xla.compilations import Compilation, compilations
-from tfdebug_ext.rules.xla.places import place_of
 from tfdebug_ext.rules.xla.split import outside_xla
 
 _SIZED_BY_DATA = ("Where", "Unique", "UniqueV2", "DynamicPartition", "NonMaxSuppressionV3")

@@ -52,10 +52,10 @@ from tfdebug_ext.model.graph import Graph, Mark, NodeRef
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.common import offer
+from tfdebug_ext.rules.support.common import offer
+from tfdebug_ext.rules.support.compilations import compilations
+from tfdebug_ext.rules.support.op_places import place_of
 from tfdebug_ext.rules.xla import indexing
-from tfdebug_ext.rules.xla.compilations import compilations
-from tfdebug_ext.rules.xla.places import place_of
 
 MIN_VALUES = 5
 _SIZE_INPUTS = {

@@ -34,9 +34,9 @@ from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe, Replay
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.loop.lists import growing_arrays
-from tfdebug_ext.rules.xla.compilations import Compilation, compilations
-from tfdebug_ext.rules.xla.places import place_of
+from tfdebug_ext.rules.support.compilations import Compilation, compilations
+from tfdebug_ext.rules.support.op_places import place_of
+from tfdebug_ext.rules.support.tensor_lists import growing_arrays
 from tfdebug_ext.rules.xla.reads_padding import wrong_reads
 
 

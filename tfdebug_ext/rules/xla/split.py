@@ -29,10 +29,10 @@ from tfdebug_ext.model.graph import NodeRef
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.common import call_named, listing
 from tfdebug_ext.rules.loop.counting import always_runs
+from tfdebug_ext.rules.support.common import call_named, listing
+from tfdebug_ext.rules.support.compilations import Compilation
 from tfdebug_ext.rules.xla import switches
-from tfdebug_ext.rules.xla.compilations import Compilation
 from tfdebug_ext.rules.xla.seams import Seams, mutates, span
 
 

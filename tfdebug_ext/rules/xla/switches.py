@@ -13,7 +13,7 @@ from tfdebug_ext.model.source import Frame, Location
 from tfdebug_ext.model.trace import Trace
 
 if TYPE_CHECKING:
-    from tfdebug_ext.rules.xla.compilations import Compilation
+    from tfdebug_ext.rules.support.compilations import Compilation
 
 _FLAGS = ("jit_compile", "experimental_compile")
 Found = tuple[Syntax, ast.Call]

@@ -51,9 +51,9 @@ from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Mark, NodeRef, TensorType
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Function, Trace
-from tfdebug_ext.rules import recurrent
-from tfdebug_ext.rules.common import innermost, listing, offer
-from tfdebug_ext.rules.xla.places import place_of
+from tfdebug_ext.rules.support import recurrent
+from tfdebug_ext.rules.support.common import innermost, listing, offer
+from tfdebug_ext.rules.support.op_places import place_of
 from tfdebug_ext.rules.xla.reads_padding import padded_tensors
 from tfdebug_ext.rules.xla.switches import wrapping_call
 

@@ -55,12 +55,12 @@ from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Mark, NodeRef
 from tfdebug_ext.model.probe import Blocker, Probe
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.common import listing, offer
-from tfdebug_ext.rules.loop.lists import growing_arrays
 from tfdebug_ext.rules.pfor.variant_stack import is_stacked_list
-from tfdebug_ext.rules.xla.compilations import Compilation, compilations
+from tfdebug_ext.rules.support.common import listing, offer
+from tfdebug_ext.rules.support.compilations import Compilation, compilations
+from tfdebug_ext.rules.support.op_places import place_of
+from tfdebug_ext.rules.support.tensor_lists import growing_arrays
 from tfdebug_ext.rules.xla.ignored_check import own_checks
-from tfdebug_ext.rules.xla.places import place_of
 from tfdebug_ext.rules.xla.rewrites import rewrite_for
 from tfdebug_ext.rules.xla.split import outside_xla
 

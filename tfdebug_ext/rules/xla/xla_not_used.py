@@ -26,7 +26,7 @@ from collections.abc import Iterator
 from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.common import innermost
+from tfdebug_ext.rules.support.common import innermost
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:

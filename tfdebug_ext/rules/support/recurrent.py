@@ -9,8 +9,8 @@ from tfdebug_ext.model.fix import Edit, Fix, LayerChange
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Location
 from tfdebug_ext.model.trace import Layer, LayerCall, Trace
-from tfdebug_ext.rules.common import innermost, layer_call, listing, point
-from tfdebug_ext.rules.layers import Construction, constructions
+from tfdebug_ext.rules.support.common import innermost, layer_call, listing, point
+from tfdebug_ext.rules.support.layers import Construction, constructions
 
 MAX_UNROLLED_STEPS = 32
 

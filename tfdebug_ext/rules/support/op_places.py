@@ -8,8 +8,8 @@ from tfdebug_ext.model.graph import NodeRef
 from tfdebug_ext.model.probe import Origin, Probe
 from tfdebug_ext.model.source import Frame, Location
 from tfdebug_ext.model.trace import Function, Trace
-from tfdebug_ext.rules.common import innermost, written
-from tfdebug_ext.rules.layers import constructions
+from tfdebug_ext.rules.support.common import innermost, written
+from tfdebug_ext.rules.support.layers import constructions
 
 
 class Place(NamedTuple):

@@ -10,7 +10,7 @@ from tfdebug_ext.model.finding import Severity
 from tfdebug_ext.model.graph import Graph, NodeRef
 from tfdebug_ext.model.probe import Blocker, BlockerKind, Probe
 from tfdebug_ext.model.trace import Failure, Function, Trace
-from tfdebug_ext.rules.common import severity_of
+from tfdebug_ext.rules.support.common import severity_of
 from tfdebug_ext.rules.xla import switches
 
 _EXAMINED: weakref.WeakKeyDictionary[Trace, list[Compilation]] = weakref.WeakKeyDictionary()

@@ -11,7 +11,7 @@ from tfdebug_ext.model.graph import Graph, NodeRef
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Stack
 from tfdebug_ext.model.trace import Function, Trace
-from tfdebug_ext.rules.xla.compilations import compiled_graphs
+from tfdebug_ext.rules.support.compilations import compiled_graphs
 
 
 def pinned_to(stack: Stack, trace: Trace) -> Literal["cpu", "gpu"] | None:

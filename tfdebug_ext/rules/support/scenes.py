@@ -16,7 +16,7 @@ from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.python import Value
 from tfdebug_ext.model.source import Frame, Location
 from tfdebug_ext.model.trace import Failure, Trace
-from tfdebug_ext.rules.common import severity_of
+from tfdebug_ext.rules.support.common import severity_of
 from tfdebug_ext.rules.trace.evidence import placed
 
 _STATIC = ("shape", "dtype", "ndim", "get_shape")

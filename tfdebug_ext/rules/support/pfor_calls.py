@@ -16,7 +16,7 @@ from tfdebug_ext.model.probe import Origin, Probe
 from tfdebug_ext.model.source import Frame, Location
 from tfdebug_ext.model.trace import Failure, Trace
 from tfdebug_ext.model.vectorization import Call, Fallback, Vectorization
-from tfdebug_ext.rules.common import innermost, offer, point, written
+from tfdebug_ext.rules.support.common import innermost, offer, point, written
 
 FLAG = "experimental_use_pfor"
 
