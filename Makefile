@@ -2,16 +2,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 COLAB ?= .venv-colab
-COLAB_TESTS ?= tests/colab tests/notebook tests/repair tests/runtime tests/views tests/model tests/edits tests/rules tests/cases
+COLAB_TESTS ?= tests/colab tests/notebook tests/repair tests/runtime tests/views tests/model tests/analysis tests/refactor tests/rules tests/cases
 NODE_MODULES := labextension/node_modules/.package-lock.json
 
-.PHONY: lab test test-colab variants bench lint lint-extension extension wheel screenshot docs install
+.PHONY: lab test test-fast test-colab variants bench lint lint-extension extension wheel screenshot docs install
 
 lab: install
 	$(BIN)/jupyter lab examples
 
 test: install
 	$(BIN)/pytest -q -n 2 --dist worksteal
+
+# These need no TensorFlow and no kernel.
+test-fast: install
+	$(BIN)/pytest -q tests/analysis tests/refactor tests/model
 
 # The package is not installed there, since one of the tests installs it as a user would.
 # With oneDNN, TensorFlow 2.20 corrupts memory in some per-example gradients.

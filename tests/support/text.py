@@ -27,6 +27,20 @@ _GRAPH = ("tensorflow", "keras", "tfdebug_ext")
 _SHORT = {"tf": "tensorflow", "np": "numpy"}
 _SUBMODULES = {"nn", "math", "random", "linalg", "layers", "metrics", "optimizers", "ops", "image"}
 _BASES = {"layers": "Layer", "metrics": "Metric", "optimizers": "BaseOptimizer"}
+_SIGNATURES = {
+    "cast": "x dtype name",
+    "constant": "value dtype shape name",
+    "concat": "values axis name",
+    "stack": "values axis name",
+    "unstack": "value num axis name",
+    "reshape": "tensor shape name",
+    "split": "value num_or_size_splits axis num name",
+    "gather": "params indices validate_indices axis batch_dims name",
+    "reduce_sum": "input_tensor axis keepdims name",
+    "zeros": "shape dtype name",
+    "Variable": "initial_value trainable name dtype shape",
+    "while_loop": "cond body loop_vars shape_invariants parallel_iterations maximum_iterations",
+}
 
 
 def _value(given):
@@ -49,7 +63,10 @@ def _graph_symbol(parts):
         return Symbol(".".join(parts), "")
     is_class = name[0].isupper() or name == "name_scope"
     classes = (name, _BASES.get(path[-1], "Layer" if path == ["keras"] else name))
-    return Symbol(".".join(path), name, classes if is_class else (), is_class)
+    kind, taken = inspect.Parameter.POSITIONAL_OR_KEYWORD, _SIGNATURES.get(name)
+    listed = [inspect.Parameter(n, kind, default=None) for n in (taken or "").split()]
+    signature = inspect.Signature(listed) if taken else None
+    return Symbol(".".join(path), name, classes if is_class else (), is_class, None, signature)
 
 
 def _plain_symbol(parts):

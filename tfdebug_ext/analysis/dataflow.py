@@ -79,16 +79,21 @@ def module_frame(node: ast.AST) -> Frame:
     return Frame(syntax.source_of(node), 0)
 
 
-def expression_for(program: Program, node: ast.expr) -> ast.expr:
-    """Follows a name back through its only definition: from `b` to `1` after `a = 1; b = a`."""
-    seen = set()
-    while isinstance(node, ast.Name) and node not in seen:
-        seen.add(node)
-        found = definitions(program, node)
-        if len(found) != 1 or (value := syntax.assigned_value(found[0])) is None:
+def aliases(program: Program, node: ast.expr) -> list[ast.expr]:
+    """Returns `b`, `a` and `1` for the `b` after `a = 1; b = a`, while each has one definition."""
+    found = [node]
+    while isinstance(name := found[-1], ast.Name):
+        defined = definitions(program, name)
+        value = syntax.assigned_value(defined[0]) if len(defined) == 1 else None
+        if value is None or value in found:
             break
-        node = value
-    return node
+        found.append(value)
+    return found
+
+
+def expression_for(program: Program, node: ast.expr) -> ast.expr:
+    """Returns the expression that a name stands for: the last of its `aliases`."""
+    return aliases(program, node)[-1]
 
 
 def consumers(program: Program, value: ast.expr) -> list[ast.expr]:

@@ -28,41 +28,17 @@ _WORDS: dict[Kind, str] = {
 }
 ADDS = ("append", "appendleft", "extend", "add", "insert", "setdefault", "update")
 _MUTATORS = (
-    *ADDS,
-    "pop",
-    "popleft",
-    "popitem",
-    "remove",
-    "discard",
-    "clear",
-    "sort",
-    "reverse",
-    "fill",
-)
+    *ADDS, "pop", "popleft", "popitem", "remove", "discard", "clear", "sort", "reverse", "fill",
+)  # fmt: skip
 _STATEFUL_NAMES = (
-    "assign",
-    "scatter_",
-    "apply",
-    "update_state",
-    "reset_state",
-    "minimize",
-    "print",
-    "Assert",
-)
+    "assign", "scatter_", "apply", "update_state", "reset_state", "minimize", "print", "Assert",
+)  # fmt: skip
 _READS = ("ReadVariableOp", "ResourceGather", "VarHandleOp", "VariableShape", "LookupTableFind")
 _OUTPUTS = ("print", "open", "input", "exec", "eval", "breakpoint")
 _PURE = (
-    "builtins",
-    "math",
-    "numpy",
-    "functools",
-    "itertools",
-    "operator",
-    "collections",
-    "copy",
-    "typing",
-    "scipy",
-)
+    "builtins", "math", "numpy", "functools", "itertools", "operator", "collections", "copy",
+    "typing", "scipy", "dataclasses",
+)  # fmt: skip
 
 
 class Effect(NamedTuple):
@@ -117,7 +93,7 @@ def _of_node(program: Program, node: ast.AST, active: tuple[Function, ...]) -> I
 def _is_private(program: Program, target: ast.expr, region: list[ast.AST]) -> bool:
     """Is the object one that the code has just made itself?"""
     if (first := syntax.first_name(target)) is None:
-        return False
+        return isinstance(target, ast.List | ast.Dict | ast.Set)
     if syntax.is_store(first) and not scopes.is_read(first):
         return syntax.contains(region, scopes.variable_of(first).scope or syntax.root(first))
     defined = [d for d in dataflow.definitions(program, first) if d is not first]
@@ -248,18 +224,14 @@ def interference(program: Program, writer: Nodes, reader: Nodes) -> ast.AST | No
         node.attr for node in syntax.find([*reader, *called], ast.Attribute) if scopes.is_read(node)
     }
     for name in scopes.free_reads(reader):
-        read |= {_key(name), _key(dataflow.expression_for(program, name))}
+        read.update(map(_key, dataflow.aliases(program, name)))
     read.update(_key(name) for function in called for name in scopes.free_reads(function))
     read.discard(None)
     for binding in scopes.outer_bindings(writer):
         if scopes.variable_of(binding) in read and not syntax.contains(reader, binding):
             return binding
     for effect in effects(program, writer, "write"):
-        aliases = (
-            (effect.target, dataflow.expression_for(program, effect.target))
-            if effect.target
-            else ()
-        )
+        aliases = dataflow.aliases(program, effect.target) if effect.target else ()
         if not read.isdisjoint(map(_key, aliases)) and not syntax.contains(reader, effect.node):
             return effect.node
     return None

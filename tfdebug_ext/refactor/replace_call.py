@@ -186,7 +186,8 @@ def _remove(patch: Patch, call: ast.Call, doomed: list[ast.keyword]) -> None:
         rest = text[
             end + (comma.end() if comma else 0) : layout.line_end(call, syntax.last_line(keyword))
         ]
-        if comma and not text[line_start:start].strip() and not rest.strip():
+        is_alone = not text[line_start:start].strip() and not rest.strip()
+        if comma and is_alone and "\n" not in comma[0]:
             start, end = line_start, layout.line_end(call, syntax.last_line(keyword))
         elif comma and (
             any(later not in doomed for later in given[index + 1 :])

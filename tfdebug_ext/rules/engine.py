@@ -6,13 +6,11 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from types import ModuleType
 
-from tfdebug_ext.edits.syntax import parse
 from tfdebug_ext.model.faults import own_fault
-from tfdebug_ext.model.finding import SEVERITIES, Finding
-from tfdebug_ext.model.fix import Fix, apply_fixes
+from tfdebug_ext.model.finding import SEVERITIES, Finding, NoFix
+from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.report import Report
-from tfdebug_ext.model.source import Source
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.rules import ignoring, overview
 from tfdebug_ext.rules.catalog import LAST_RESORTS, RULES
@@ -33,7 +31,7 @@ def diagnose(
     ignored: Collection[str] = (),
     announce: Callable[[str], None] = lambda step: None,
 ) -> Report:
-    """Ignored rules run too, so that the failures they explain are not told by another."""
+    """Returns the report. Ignored rules run too, or another would tell of their failures."""
     findings: list[Finding] = []
     notes = list(trace.notes)
     for rule in RULES:
@@ -45,7 +43,7 @@ def diagnose(
     findings, silenced = ignoring.sift(findings, trace.sources, ignored, NAMES)
     notes += silenced
     announce("writing the report")
-    findings = [replace(f, fixes=tuple(_sound(f.fixes, trace))) for f in findings]
+    findings = list(map(_with_advice, findings))
     findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
     findings = list(_each_fix_once(findings))
     explained = {key for finding in findings for key in finding.explains}
@@ -97,17 +95,18 @@ def _each_fix_once(findings: list[Finding]) -> Iterator[Finding]:
     offered: set[Fix] = set()
     for finding in findings:
         fresh = tuple(fix for fix in finding.fixes if fix not in offered)
-        covered = " A fix above covers this too." * (fresh != finding.fixes)
         offered.update(fresh)
-        yield replace(finding, fixes=fresh, explanation=finding.explanation + covered)
+        if fresh != finding.fixes:
+            explanation = f"{finding.explanation} A fix above covers this too."
+            finding = replace(finding, fixes=fresh, explanation=explanation)
+        yield finding
 
 
-def _sound(fixes: tuple[Fix, ...], trace: Trace) -> Iterator[Fix]:
-    """Only fixes that fit the cells as they now stand, and leave them valid Python."""
-    for fix in fixes:
-        current = {(s.place, s.hash): s.text for s in (*trace.sources, *fix.file_sources)}
-        keys = {(edit.place, edit.source_hash) for edit in fix.edits}
-        if keys and keys <= current.keys():
-            fixed = apply_fixes([fix], {cell: current[cell, digest] for cell, digest in keys})
-            if all(parse(Source(text)) for text in fixed.values()):
-                yield fix
+def _with_advice(finding: Finding) -> Finding:
+    """Adds the rule's advice on what to do by hand to a finding that has no fix."""
+    if finding.fixes or finding.rule not in NAMES:
+        return finding
+    no_fix = finding.no_fix or NoFix()
+    advice = (NAMES[finding.rule].__doc__ or "").partition("## By hand")[2]
+    no_fix = replace(no_fix, by_hand=no_fix.by_hand or " ".join(advice.split()))
+    return replace(finding, no_fix=no_fix if no_fix != NoFix() else None)

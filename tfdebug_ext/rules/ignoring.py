@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import ast
 import linecache
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from tfdebug_ext.edits.syntax import Syntax, find, syntax_of
+from tfdebug_ext.analysis import syntax
 from tfdebug_ext.model.finding import Finding
-from tfdebug_ext.model.source import Location, Source
+from tfdebug_ext.model.source import Frame, Location, Source
+from tfdebug_ext.refactor import layout
 from tfdebug_ext.rules.support.common import count, listing
 
 _COMMENT = re.compile(r"#\s*tfcheck:\s*ignore\b(?:\s*\[([^\]]*)\]|(?!\s*\[))")
@@ -45,23 +45,11 @@ def _named_at(location: Location, sources: Sequence[Source]) -> Iterator[str | N
     source = source or Source("".join(linecache.getlines(location.file or "")))
     if not _COMMENT.search(source.text):
         return
-    syntax = syntax_of(source)
-    literals = (*find(syntax.tree, ast.Constant), *find(syntax.tree, ast.JoinedStr))
-    first, last = _lines_of(syntax, location.line)
-    strings = [
-        syntax.span(n) for n in literals if n.lineno <= last and first <= (n.end_lineno or 0)
-    ]
-    start, end = syntax.line_start(first), syntax.line_start(last + 1)
-    for comment in _COMMENT.finditer(source.text, start, end):
-        if not any(opens <= comment.start() < closes for opens, closes in strings):
-            yield from [None] if comment[1] is None else re.findall(r"[^\s,]+", comment[1])
-
-
-def _lines_of(syntax: Syntax, line: int) -> tuple[int, int]:
-    """The statement on a line, with its decorators and without its body."""
-    if (statement := syntax.statement_at(line)) is None:
-        return line, line
-    first = min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
-    body = getattr(statement, "body", None)
-    last = max(statement.lineno, body[0].lineno - 1) if body else statement.end_lineno or line
-    return (first, last) if line <= last else (line, line)
+    statement = syntax.statement_at(Frame(source, location.line))
+    lines = syntax.own_lines(statement) if statement else range(0)
+    lines = lines if location.line in lines else range(location.line, location.line + 1)
+    tree = syntax.tree_of(source)
+    start, end = syntax.line_start(tree, lines.start), syntax.line_start(tree, lines.stop)
+    for comment in layout.comments(tree, start, end):
+        for found in _COMMENT.finditer(source.text, *comment.span()):
+            yield from [None] if found[1] is None else re.findall(r"[^\s,]+", found[1])

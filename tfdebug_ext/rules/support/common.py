@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterable
 
-from tfdebug_ext.edits.names import resolve
+from tfdebug_ext.analysis import symbols, syntax
+from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.edits.rewrite import CannotEdit
-from tfdebug_ext.edits.syntax import dotted, last_name, syntax_of
 from tfdebug_ext.model.faults import own_fault
 from tfdebug_ext.model.finding import Severity
 from tfdebug_ext.model.fix import Fix
@@ -28,7 +28,7 @@ def listing(words: Iterable[str]) -> str:
 
 
 def innermost(stack: Stack, trace: Trace, function: Function | None = None) -> Frame:
-    """The user's nearest line, however little is known."""
+    """Returns the user's nearest line, however little is known."""
     if stack:
         return stack[-1]
     if function and (function.definition or function.called_from):
@@ -37,19 +37,18 @@ def innermost(stack: Stack, trace: Trace, function: Function | None = None) -> F
 
 
 def inside(stack: Stack, function: Function | None) -> Stack:
-    """The frames that ran within the function's trace. A replica's thread has no others."""
+    """Returns the frames that ran within a trace. A replica's thread has no others."""
     if function and function.traced_here and stack[:1] == function.called_from[:1]:
         return stack[len(function.called_from) :]
     return stack
 
 
 def call_named(frame: Frame, probe: Probe, name: str | None) -> ast.Call | None:
-    """The call on a line that went to the library function `name`, or the only call there."""
-    syntax = syntax_of(frame.source)
-    calls = syntax.calls_at(frame.line)
+    """Returns the call on a line that went to the library function `name`, or the only call."""
+    program, calls = Program([frame.source], probe.observed), syntax.calls_at(frame)
     for call in calls:
-        symbol = resolve(syntax, call.func, probe)
-        if name in (symbol and symbol.name, last_name(call.func)):
+        found = symbols.symbol(program, call.func)
+        if name in (found and found.name, syntax.last_name(call.func)):
             return call
     # Operators and indexing reach the library with no call of their own.
     by_operator = name is None or name.startswith("_") or name.endswith(("wrapper", "helper"))
@@ -57,9 +56,9 @@ def call_named(frame: Frame, probe: Probe, name: str | None) -> ast.Call | None:
 
 
 def layer_call(frame: Frame, probe: Probe, key: int) -> ast.Call | None:
-    """The call on a line of the layer that a `LayerCall` or `MaskUse` is about."""
-    calls = syntax_of(frame.source).calls_at(frame.line)
-    matching = [c for c in calls if (name := dotted(c.func)) and probe.refers_to(key, name)]
+    """Returns the call on a line of the layer that a `LayerCall` or `MaskUse` is about."""
+    calls = syntax.calls_at(frame)
+    matching = [c for c in calls if (name := syntax.dotted(c.func)) and probe.refers_to(key, name)]
     if matching:
         return matching[0]
     indexed = [call for call in calls if isinstance(call.func, ast.Subscript)]
@@ -67,16 +66,14 @@ def layer_call(frame: Frame, probe: Probe, key: int) -> ast.Call | None:
 
 
 def point(frame: Frame, node: ast.expr | ast.stmt | None) -> Location:
-    """The node if it starts on the frame's line, or later in the same statement; else the line."""
-    if node is None:
-        return frame.location()
-    return syntax_of(frame.source).location(node)
+    """Returns where the node is, or else the whole of the frame's line."""
+    return syntax.location(node) if node else frame.location()
 
 
 def written(origin: Origin, frame: Frame, probe: Probe) -> tuple[str | None, Location]:
-    """What the user wrote to get an op, and where."""
+    """Returns what the user wrote to get an op, and where."""
     call = call_named(frame, probe, origin.api)
-    return (dotted(call.func) if call else None), point(frame, call)
+    return (syntax.dotted(call.func) if call else None), point(frame, call)
 
 
 def severity_of(failure: Failure | None) -> Severity:
