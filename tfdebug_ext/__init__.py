@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable
 
     from tfdebug_ext.model.report import Report
-    from tfdebug_ext.model.trace import Target
+    from tfdebug_ext.model.trace import TargetName
     from tfdebug_ext.notebook.block import Run
 
 __all__ = [
@@ -22,7 +22,7 @@ __all__ = [
 
 
 def check(
-    target: Target | None = None,
+    target: TargetName | None = None,
     *,
     device: str | None = None,
     compare: bool = False,

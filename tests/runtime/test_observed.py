@@ -210,3 +210,19 @@ def test_recording_keeps_nothing_alive_and_leaves_locals_alone(nb):
     """)
     assert ran.error is None
     assert nb.value("result") == (True, ["b"])
+
+
+def test_recording_runs_no_code_of_the_users_and_leaves_arrays_resizable(nb):
+    ran = nb.check("""
+        asked = []
+        class Decorator:
+            def __get__(self, owner, kind): return self
+            def __call__(self): ...
+            def __getattr__(self, name): asked.append(name)
+            def __eq__(self, other): asked.append("==")
+            def __bool__(self): asked.append("bool")
+        decorated, grown = Decorator(), np.zeros(2)
+        tf.function(lambda x: x + 1)(1.0)
+        grown.resize(3, refcheck=False)
+    """)
+    assert (ran.error, nb.value("asked")) == (None, [])

@@ -10,13 +10,12 @@ from tfdebug_ext.model.graph import Graph, NodeRef, Port
 from tfdebug_ext.model.observed import Observed, Symbol
 from tfdebug_ext.model.python import PythonProbe, Value
 from tfdebug_ext.model.source import Frame, Stack
-from tfdebug_ext.model.trace import Argument, Layer
+from tfdebug_ext.model.trace import Argument, KernelKind, Layer
 from tfdebug_ext.model.vectorization import PforProbe
 
 BlockerKind = Literal[
     "kernel", "unbounded", "growing", "constant", "boundary", "device", "abort", "other"
 ]
-KernelKind = Literal["xla", "xla_gpu", "gpu"]
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,21 @@ from tfdebug_ext.model.graph import NodeRef, Shape
 from tfdebug_ext.model.source import Frame, Source, Stack
 from tfdebug_ext.model.vectorization import Vectorization
 
-Target = Literal["xla", "gpu", "aot"]
+TargetName = Literal["xla", "gpu", "aot"]
+KernelKind = Literal["xla", "xla_gpu", "gpu"]
 Phase = Literal["tracing", "vectorizing", "compiling", "running", "saving"]
+
+
+@dataclass(frozen=True)
+class TargetFacts:
+    """What rules need to know of the place where the code is meant to run."""
+
+    has_gpu: bool = False
+    keras_compiles: bool = False
+    """Keras turns XLA on by itself there, which is the only reason for a `predicted` function."""
+    ahead_of_time: bool = False
+    """Whole functions are compiled from their arguments' shapes, with no part left outside."""
+    xla_kernels: KernelKind = "xla"
 
 
 @dataclass(frozen=True)
@@ -173,9 +186,11 @@ class Trace:
     cell: Source
     sources: tuple[Source, ...]
     """Every cell whose code may be live, oldest first."""
-    target: Target | None
+    target: TargetName | None
+    """Its name, for the report. Rules ask `target_facts`."""
     device: str | None = None
     compare: bool = False
+    target_facts: TargetFacts = TargetFacts()
     functions: tuple[Function, ...] = ()
     failures: tuple[Failure, ...] = ()
     layer_calls: tuple[LayerCall, ...] = ()

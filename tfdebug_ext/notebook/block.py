@@ -14,7 +14,7 @@ from IPython.display import display
 from tfdebug_ext.model.faults import own_fault
 from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.source import Source
-from tfdebug_ext.model.trace import Target
+from tfdebug_ext.model.trace import TargetName
 from tfdebug_ext.notebook import hosts, options, session
 from tfdebug_ext.notebook.cells import Cells
 from tfdebug_ext.notebook.check import Check, user_names
@@ -24,14 +24,16 @@ from tfdebug_ext.views import html, picture, text
 
 
 def options_for(
-    target: Target | None,
+    target: TargetName | None,
     device: str | None,
     compare: bool,
     ignore: str | Iterable[str],
     quiet: bool,
 ) -> Options:
-    if target not in (None, *get_args(Target)):
-        raise ValueError(f"target is {target!r}, not one of {', '.join(get_args(Target))} or None")
+    if target not in (None, *get_args(TargetName)):
+        raise ValueError(
+            f"target is {target!r}, not one of {', '.join(get_args(TargetName))} or None"
+        )
     rules = (
         options.rule_names(ignore) if isinstance(ignore, str) else map(options.rule_name, ignore)
     )

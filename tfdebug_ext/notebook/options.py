@@ -11,13 +11,13 @@ from typing import Any, Literal, NoReturn, get_args
 
 from IPython.core.error import UsageError
 
-from tfdebug_ext.model.trace import Target
+from tfdebug_ext.model.trace import TargetName
 from tfdebug_ext.rules.engine import NAMES
 
 
 @dataclass(frozen=True)
 class Options:
-    target: Target | None = None
+    target: TargetName | None = None
     device: str | None = None
     compare: bool = False
     fix: Literal["safe", "all"] | None = None
@@ -58,7 +58,7 @@ def rule_names(text: str) -> list[str]:
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--target",
-        choices=get_args(Target),
+        choices=get_args(TargetName),
         help="also ask whether it would work under jit_compile=True, on a GPU, or under tfcompile",
     )
     parser.add_argument("--device", type=device_name, help="run on this device, such as GPU:0")

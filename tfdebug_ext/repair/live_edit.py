@@ -20,8 +20,8 @@ from tfdebug_ext.model.source import Source
 from tfdebug_ext.notebook.cells import Cells
 from tfdebug_ext.repair.statements import Defined, definitions
 from tfdebug_ext.runtime.objects import user_owned
+from tfdebug_ext.runtime.objects.callables import python_function
 from tfdebug_ext.runtime.objects.referrers import Function, Web
-from tfdebug_ext.runtime.objects.user_owned import python_function
 from tfdebug_ext.runtime.state import built_objects, dead_tensors, weights
 
 _ABSENT = object()

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, Literal
+
+import tensorflow as tf
+from tensorflow.python.ops import handle_data_util
 
 from tfdebug_ext.model.graph import Body, Graph, Node, NodeRef, Port, TensorType
 
@@ -114,3 +118,26 @@ class Graphs:
 
 def _port(tensor: Any) -> Port:
     return Port(tensor.op.name, tensor.value_index)
+
+
+def held_type(handle: Any) -> tuple[Any, Any]:
+    """The dtype and shape of a variable. Tables and iterators count as variants."""
+    held = handle_data_util.get_resource_handle_data(handle).shape_and_type
+    if len(held) != 1:
+        return tf.variant, tf.TensorShape(())
+    return tf.as_dtype(held[0].dtype), tf.TensorShape(held[0].shape)
+
+
+def read_variable(handle: Any, dtype: Any) -> Any:
+    """None for a variable that never got a value."""
+    try:
+        return tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype)
+    except tf.errors.OpError:
+        return None
+
+
+def input_values(graph: Any, given: Sequence[Any]) -> list[Any]:
+    """The eager value of each of a graph's inputs, or None."""
+    captured = {id(internal): external for external, internal in graph.captures}
+    values = [*given, *(captured.get(id(tensor)) for tensor in graph.inputs[len(given) :])]
+    return [None if tf.is_symbolic_tensor(value) else value for value in values]

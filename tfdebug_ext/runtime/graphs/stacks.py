@@ -8,12 +8,16 @@ from collections.abc import Iterable
 from types import CodeType, FrameType
 from typing import Any
 
+import tensorflow as tf
 from tensorflow.python.util import tf_stack
 
 from tfdebug_ext.model.source import Locate, Stack
-from tfdebug_ext.runtime.record.hooks import WRAPPER_FILE
 
 PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
+WRAPPER_FILE = os.path.join(os.path.dirname(tf.__file__), "python", "util", "<tfcheck hook>")
+"""TensorFlow and Keras leave frames in this folder out of tracebacks and error messages."""
+GENERATED = "__autograph_generated"
+"""In the name of each file that AutoGraph writes."""
 _WRAPPERS = ("traceback_utils.py", "dispatch.py", "deprecation.py", "weak_tensor_ops.py")
 _AUTOGRAPH = os.path.join("python", "autograph", "")
 _STATEMENTS: dict[int, CodeType] = {}

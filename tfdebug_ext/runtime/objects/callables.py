@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+import gc
 import types
 from typing import Any, NamedTuple
 
+from tfdebug_ext.runtime.objects import keras_types
 from tfdebug_ext.runtime.objects.values import FUNCTION, own_attributes
 
 MAX_WRAPPERS = 20
@@ -48,3 +50,32 @@ def unwrap(function: Any) -> Unwrapped:
         else:
             break
     return Unwrapped(function, owner, positional, keywords)
+
+
+def python_function(member: Any) -> types.FunctionType | None:
+    """Returns the plain function inside a callable or a property, if there is one."""
+    function = unwrap(member).function
+    return function if type(function) is types.FunctionType else None
+
+
+def closure(function: types.FunctionType) -> dict[str, Any]:
+    """Returns the function's free variables that have a value."""
+    cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+    return {name: value for name, cell in cells for value in gc.get_referents(cell)}
+
+
+def keras_step(function: Any, name: str) -> tuple[Any, str] | None:
+    """Returns the model and the kind of step, for a function that `fit` or `predict` made."""
+    held = _keras_closure(function)
+    # Keras may run its step from a loop, which is a function around it.
+    held = _keras_closure(held.get("one_step_on_data")) | held
+    if keras_types.is_a(model := held.get("self"), "Model"):
+        step = held.get("step_function")
+        named = step.__name__ if type(step) is types.MethodType else name
+        return model, next((kind for kind in ("train", "test") if kind in named), "predict")
+    return None
+
+
+def _keras_closure(function: Any) -> dict[str, Any]:
+    plain = python_function(function)
+    return closure(plain) if plain and "keras" in plain.__code__.co_filename else {}

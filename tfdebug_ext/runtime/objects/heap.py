@@ -18,6 +18,7 @@ import tensorflow as tf
 from tensorflow.python.framework.ops import SymbolicTensor
 
 from tfdebug_ext.model.probe import Holder, Spelling
+from tfdebug_ext.runtime.objects.callables import closure
 from tfdebug_ext.runtime.objects.values import FUNCTION, own_attributes, unwrapped
 
 MAX_OBJECTS = 200_000
@@ -111,8 +112,7 @@ def children(value: Any) -> Iterator[tuple[str, Any]]:
         yield "", value._python_function
     elif kind is types.FunctionType:
         if value.__module__ == "__main__":
-            for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
-                yield from ((f"<closure {name}>", item) for item in gc.get_referents(cell))
+            yield from ((f"<closure {name}>", item) for name, item in closure(value).items())
             names = value.__code__.co_varnames[: value.__code__.co_argcount]
             for name, default in zip(names[::-1], (value.__defaults__ or ())[::-1], strict=False):
                 yield f"<closure {name}>", default

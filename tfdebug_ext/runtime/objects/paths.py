@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import types
 from collections import deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,11 +12,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfdebug_ext.model.python import PlaceKind
-from tfdebug_ext.runtime.objects import keras_types
 from tfdebug_ext.runtime.objects.mentions import LENGTH, Step
 from tfdebug_ext.runtime.objects.names import stored_attribute
 from tfdebug_ext.runtime.objects.values import (
-    FUNCTION,
     MISSING,
     describe,
     unwrapped,
@@ -97,49 +94,3 @@ class Path:
 def is_member(value: Any) -> bool:
     """A method or property, as opposed to data."""
     return hasattr(type(value), "__get__")
-
-
-def python_function(function: Any) -> tuple[Any, Any]:
-    """The plain function inside wrappers, and the object that it is bound to."""
-    owner = None
-    for _ in range(12):
-        kind = type(function)
-        if kind is types.MethodType:
-            target = function.__self__
-            is_weak = type(target).__name__ == "TfMethodTarget"
-            function, owner = function.__func__, target.target if is_weak else target
-        elif kind is functools.partial:
-            function = function.func
-        elif issubclass(kind, FUNCTION):
-            function = function._python_function
-        elif kind in (staticmethod, classmethod, property):
-            function = function.fget if kind is property else function.__func__
-        elif kind is types.FunctionType and "_tf_decorator" in vars(function):
-            function = function._tf_decorator.decorated_target
-        elif kind is types.FunctionType and "__wrapped__" in vars(function):
-            function = function.__wrapped__
-        else:
-            break
-    return function, owner
-
-
-def keras_step(function: Any, name: str) -> tuple[Any, str] | None:
-    """The model and the kind of step, for a function that `fit` or `predict` made."""
-    held = dict(_closed_over(function, depth=2))
-    if keras_types.is_a(model := held.get("self"), "Model"):
-        step = held.get("step_function")
-        named = step.__name__ if type(step) is types.MethodType else name
-        return model, next((kind for kind in ("train", "test") if kind in named), "predict")
-    return None
-
-
-def _closed_over(function: Any, depth: int) -> Iterator[tuple[str, Any]]:
-    """Keras may run its step from a loop, which is a function around it."""
-    function = python_function(function)[0]
-    if depth and type(function) is types.FunctionType and "keras" in function.__code__.co_filename:
-        for free, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
-            value = Path(cell, (), free).value()
-            yield from _closed_over(value, depth - 1) if free == "one_step_on_data" else ()
-            yield free, value

@@ -11,6 +11,7 @@ import keras
 import tensorflow as tf
 
 from tfdebug_ext.runtime.objects import heap, user_owned
+from tfdebug_ext.runtime.objects.callables import closure, python_function
 
 Function = type(tf.function(len))
 _LEAVES: tuple[Any, ...] = (*heap.LEAVES, *heap.SCALARS)
@@ -33,8 +34,7 @@ def children(value: Any) -> list[tuple[str, Any]]:
     try:
         found = list(heap.children(value))
         if type(value) is FunctionType and value.__module__ != "__main__":
-            cells = zip(value.__code__.co_freevars, value.__closure__ or (), strict=True)
-            found += [(f"<closure {name}>", cell.cell_contents) for name, cell in cells]
+            found += [(f"<closure {name}>", item) for name, item in closure(value).items()]
     except (RuntimeError, TypeError, ValueError):
         return []
     return [pair for pair in found if type(pair[1]) not in heap.SCALARS]
@@ -74,7 +74,7 @@ class Web:
         elif kind.__module__ == "__main__":
             yield value, kind
         if issubclass(kind, property | staticmethod | classmethod) or callable(value):
-            inner = user_owned.python_function(value)
+            inner = python_function(value)
             if inner is not None and inner is not value and inner.__module__ == "__main__":
                 yield value, inner
 

@@ -13,7 +13,7 @@ from tfdebug_ext.model.observed import Symbol
 from tfdebug_ext.model.source import Frame, Locate
 from tfdebug_ext.runtime.objects import keras_types
 from tfdebug_ext.runtime.objects.callables import Unwrapped, unwrap
-from tfdebug_ext.runtime.objects.names import attribute
+from tfdebug_ext.runtime.objects.names import attribute, stored_attribute
 from tfdebug_ext.runtime.objects.values import MISSING
 
 _ROUTINES = (
@@ -37,14 +37,21 @@ def symbol(value: Any, locate: Locate) -> Symbol | None:
     is_class = issubclass(type(named), type)
     classes: tuple[str, ...] = ()
     if is_routine(named):
-        name = str(getattr(named, "__name__", ""))
+        name = _label(named, "__name__")
     else:
         named = named if is_class else type(named)
         # Our masked layers share `__name__` with Keras's, which is how weight files find them.
         name, classes = named.__qualname__, tuple(base.__name__ for base in named.__mro__)
-    module, called = str(getattr(named, "__module__", "")), callee(value)
+    module, called = _label(named, "__module__"), callee(value)
     defined, signature = _first_line(called.function, locate), _signature(called)
     return Symbol(module, name.rpartition(".")[2], classes, is_class, defined, signature)
+
+
+def _label(named: Any, attribute: str) -> str:
+    """A decorator that is an object of the user's may have a `__getattr__`, which must not run."""
+    is_plain = type(named) in _ROUTINES or issubclass(type(named), type)
+    found = getattr(named, attribute, "") if is_plain else stored_attribute(named, attribute)
+    return found if type(found) is str else ""
 
 
 def is_routine(value: Any) -> bool:

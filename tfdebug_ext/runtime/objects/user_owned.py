@@ -13,6 +13,7 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from tfdebug_ext.runtime.objects import heap, values
+from tfdebug_ext.runtime.objects.callables import python_function
 
 CONTAINERS = (list, dict, set, deque)
 _KERAS_OWN = frozenset({"built", "compiled", "stop_training", "history", "supports_masking"})
@@ -25,20 +26,6 @@ def is_users(module: str | None) -> bool:
         return module == "__main__"
     installed = "-packages" + os.sep in file or file.startswith(sysconfig.get_path("stdlib"))
     return not installed and not str(module).startswith("tfdebug_ext")
-
-
-def python_function(member: Any) -> FunctionType | None:
-    """The function inside a method or a function, whatever decorates it."""
-    for _ in range(20):
-        if isinstance(member, property):
-            member = member.fget
-        elif isinstance(member, staticmethod | classmethod):
-            member = member.__func__
-        elif callable(member) and "__wrapped__" in attributes(member):
-            member = attributes(member)["__wrapped__"]
-        else:
-            break
-    return member if type(member) is FunctionType else None
 
 
 def attributes(value: Any) -> dict[str, Any]:

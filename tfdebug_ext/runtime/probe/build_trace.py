@@ -6,13 +6,11 @@ import inspect
 import os
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import keras
 import tensorflow as tf
 from tensorflow.python.framework import config
 
-from tfdebug_ext.model.source import Stack
 from tfdebug_ext.model.trace import (
     Argument,
     DynamicRnn,
@@ -28,20 +26,20 @@ from tfdebug_ext.runtime.objects.layer_facts import describe
 from tfdebug_ext.runtime.probe.layer_calls import LayerCalls
 from tfdebug_ext.runtime.probe.probe import LiveProbe
 from tfdebug_ext.runtime.record.recording import (
+    KERAS_STEP,
     MAX_TRACES,
     FailureRecord,
     MaskRecord,
     Recording,
     Root,
 )
-from tfdebug_ext.runtime.record.watch_functions import KERAS_STEP, called_directly, definition
 
 _LEGACY_STEPS = ("train_function", "test_function", "predict_function")
 
 
 class Summary:
     def __init__(self, recording: Recording, probe: LiveProbe, error: BaseException | None) -> None:
-        self._recording = recording
+        self._recording, self._stack = recording, recording.user_stack
         self._probe = probe
         self._error = error
         self._graphs = probe.graphs
@@ -85,19 +83,16 @@ class Summary:
 
     def _is_host_code(self, root: Root) -> bool:
         """A plain function around a compiled one is how to keep ops away from XLA."""
-        return root.predicted and root.user_compiled_inside and self._probe.target != "aot"
-
-    def _stack(self, raw: Any) -> Stack:
-        return stacks.user_stack(raw, self._recording.locate)
+        return root.predicted and root.user_compiled_inside and not self._probe.target.ahead_of_time
 
     def _function(self, root: Root) -> Function | None:
         """None for the small functions that TensorFlow makes for itself."""
         locate = self._recording.locate
-        defined = definition(root.options, locate)
+        defined = root.definition(locate)
         tail = stacks.library_tail(root.stack, locate)
         name = root.graph.name
         ours = any(frame.filename.startswith(stacks.PACKAGE) for frame in tail)
-        if defined is None and not called_directly(root, locate):
+        if defined is None and not root.called_directly(locate):
             failed = any(failure.root is root for failure in self._recording.failures)
             by_keras = name.startswith((KERAS_STEP, "multi_step", *_LEGACY_STEPS))
             bucketed = ours and "bucket" in os.path.basename(tail[0].filename)

@@ -8,7 +8,6 @@ from typing import Any
 import tensorflow as tf
 
 from tfdebug_ext.model.trace import LayerCall
-from tfdebug_ext.runtime.graphs import stacks
 from tfdebug_ext.runtime.graphs.graphs import Graphs
 from tfdebug_ext.runtime.objects.layer_facts import describe, is_of_interest, is_rnn, normalizes
 from tfdebug_ext.runtime.probe.origins import Origins
@@ -54,7 +53,7 @@ class LayerCalls:
                 layer=describe(call.layer),
                 function=self._root.key,
                 parent=self._convert(call.parent) if call.parent else None,
-                stack=stacks.user_stack(call.stack, self._recording.locate),
+                stack=self._recording.user_stack(call.stack),
                 training=call.training,
                 steps=call.steps,
                 mask=(self._graphs.ref(mask), call.mask.value_index) if mask is not None else None,

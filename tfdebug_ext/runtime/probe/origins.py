@@ -53,7 +53,7 @@ class Origins:
     def _stock_call(self, calls: list[LayerRecord], stack: Stack) -> tuple[int, Layer] | None:
         for call in calls:
             stock = type(call.layer).__module__.startswith("keras.src.layers")
-            if stock and len(stacks.user_stack(call.stack, self._recording.locate)) >= len(stack):
+            if stock and len(self._recording.user_stack(call.stack)) >= len(stack):
                 return id(call), describe(call.layer)
         return None
 
@@ -91,7 +91,7 @@ class Origins:
     def _in_custom_gradient(self, op: Any) -> bool:
         raw = list(op.traceback or ())
         driver = max((i for i, f in enumerate(raw) if f.name in _GRADIENT_DRIVERS), default=None)
-        return driver is not None and bool(stacks.user_stack(raw[driver:], self._recording.locate))
+        return driver is not None and bool(self._recording.user_stack(raw[driver:]))
 
     @cached_property
     def _forward_ops(self) -> dict[int, dict[int, Any]]:

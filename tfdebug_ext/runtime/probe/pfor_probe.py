@@ -11,7 +11,6 @@ import tensorflow as tf
 
 from tfdebug_ext.model.graph import NodeRef
 from tfdebug_ext.model.probe import Origin
-from tfdebug_ext.model.source import Stack
 from tfdebug_ext.model.vectorization import (
     Branch,
     Call,
@@ -33,7 +32,7 @@ from tfdebug_ext.runtime.replay import pfor_replay
 
 class LivePfor:
     def __init__(self, recording: Recording, graphs: Graphs, origins: Origins) -> None:
-        self._recording = recording
+        self._recording, self._stack = recording, recording.user_stack
         self._graphs = graphs
         self._origins = origins
         self._couplings: dict[int, Coupling | None] = {}
@@ -49,9 +48,6 @@ class LivePfor:
     @cached_property
     def _plain_calls(self) -> dict[int, Call]:
         return {key: self._call(call) for key, call in self._calls.items()}
-
-    def _stack(self, raw: Any) -> Stack:
-        return stacks.user_stack(raw, self._recording.locate)
 
     def summarize(self, roots: Iterable[Root]) -> tuple[Vectorization, ...]:
         return tuple(

@@ -13,7 +13,6 @@ from tfdebug_ext.model.observed import Symbol
 from tfdebug_ext.model.probe import (
     ArgumentValues,
     Blocker,
-    KernelKind,
     Lowering,
     MissingKernel,
     Origin,
@@ -23,8 +22,7 @@ from tfdebug_ext.model.probe import (
     Variable,
 )
 from tfdebug_ext.model.source import Frame, Stack
-from tfdebug_ext.model.trace import Argument, Target
-from tfdebug_ext.runtime.graphs import stacks
+from tfdebug_ext.model.trace import Argument, KernelKind, TargetFacts
 from tfdebug_ext.runtime.graphs.graphs import Graphs, attribute
 from tfdebug_ext.runtime.objects import heap, names, symbols
 from tfdebug_ext.runtime.probe import padding, variables
@@ -33,8 +31,7 @@ from tfdebug_ext.runtime.probe.origins import Origins
 from tfdebug_ext.runtime.probe.pfor_probe import LivePfor
 from tfdebug_ext.runtime.probe.python_probe import LivePython
 from tfdebug_ext.runtime.probe.tensor_history import Tensors, tensors_in
-from tfdebug_ext.runtime.record.recording import Recording
-from tfdebug_ext.runtime.record.watch_functions import definition
+from tfdebug_ext.runtime.record.recording import Recording, definition
 from tfdebug_ext.runtime.replay import replay
 from tfdebug_ext.runtime.replay.evaluate import Evaluator
 from tfdebug_ext.runtime.targets import kernels, lowering
@@ -43,7 +40,7 @@ from tfdebug_ext.runtime.targets.programs import SENT_ELEMENTS
 
 class LiveProbe:
     def __init__(
-        self, recording: Recording, namespace: Mapping[str, Any], target: Target | None = None
+        self, recording: Recording, namespace: Mapping[str, Any], target: TargetFacts
     ) -> None:
         self.target = target
         self._recording = recording
@@ -108,11 +105,13 @@ class LiveProbe:
     def lower(self, graph: int) -> Lowering:
         if graph not in self._lowered:
             root = self._recording.roots.get(graph)
-            self._lowered[graph] = lowering.lower(graph, root, self.graphs, self.target == "aot")
+            self._lowered[graph] = lowering.lower(
+                graph, root, self.graphs, self.target.ahead_of_time
+            )
         return self._lowered[graph]
 
     def stack(self, node: NodeRef) -> Stack:
-        return stacks.user_stack(self.graphs.op(node).traceback or (), self._recording.locate)
+        return self._recording.user_stack(self.graphs.op(node).traceback)
 
     def definition(self, graph: int) -> Frame | None:
         for root in self._recording.roots.values():

@@ -26,11 +26,12 @@ from tfdebug_ext.model.python import (
     Tracing,
     Value,
 )
-from tfdebug_ext.model.source import Frame, Source, Stack
-from tfdebug_ext.runtime.graphs import errors, stacks
+from tfdebug_ext.model.source import Frame, Source
+from tfdebug_ext.runtime.graphs import errors
 from tfdebug_ext.runtime.graphs.graphs import Graphs
 from tfdebug_ext.runtime.objects import heap, keras_types, names
-from tfdebug_ext.runtime.objects.paths import Path, Way, keras_step, python_function, step_into
+from tfdebug_ext.runtime.objects.callables import keras_step, unwrap
+from tfdebug_ext.runtime.objects.paths import Path, Way, step_into
 from tfdebug_ext.runtime.objects.values import FUNCTION, MISSING, SAMPLE, describe
 from tfdebug_ext.runtime.probe import lost_gradients
 from tfdebug_ext.runtime.record import exports
@@ -49,14 +50,11 @@ class LivePython:
     ) -> None:
         self.failures: list[FailureRecord] = []
         """By `Failure.key`."""
-        self._recording = recording
+        self._recording, self._stack = recording, recording.user_stack
         self._graphs = graphs
         self._namespace = namespace
         self._reached = reached
         self._lines: dict[int, Lines] = {}
-
-    def _stack(self, raw: Any) -> Stack:
-        return stacks.user_stack(raw or (), self._recording.locate)
 
     # What traces read and wrote
 
@@ -84,7 +82,7 @@ class LivePython:
         record, reach = root.python, root.python.reach
         assert reach
         defined = (self._recording.locate(file, line, "") for file, line in reach.codes)
-        mapped = python_function(record.mapped)[0]
+        mapped = unwrap(record.mapped).function
         return Body(
             function=root.key,
             name=getattr(mapped, "__name__", root.graph.name),

@@ -15,7 +15,7 @@ from tfdebug_ext.model.graph import Port
 from tfdebug_ext.model.probe import TensorStory, TensorUse
 from tfdebug_ext.model.source import Stack
 from tfdebug_ext.model.trace import ForeignUse
-from tfdebug_ext.runtime.graphs import errors, stacks
+from tfdebug_ext.runtime.graphs import errors
 from tfdebug_ext.runtime.graphs.graphs import Graphs
 from tfdebug_ext.runtime.objects import heap, values
 from tfdebug_ext.runtime.record.recording import Recording, Root, outward
@@ -28,7 +28,7 @@ class Tensors:
     def __init__(
         self, recording: Recording, graphs: Graphs, reached: Callable[[], list[heap.Reached]]
     ) -> None:
-        self._recording = recording
+        self._recording, self._stack = recording, recording.user_stack
         self._graphs = graphs
         self._reached = reached
         self._live: dict[int, Any] = {}
@@ -152,9 +152,6 @@ class Tensors:
         # The placeholder was made at the first use, on that use's line.
         op = placeholder.op
         return TensorUse(root.key, self._graphs.ref(op), self._stack(op.traceback))
-
-    def _stack(self, raw: Any) -> Stack:
-        return stacks.user_stack(raw or (), self._recording.locate)
 
 
 def _is_fed(root: Root) -> bool:

@@ -8,11 +8,10 @@ import keras
 import tensorflow as tf
 
 from tfdebug_ext.model.probe import Variable
-from tfdebug_ext.runtime.graphs.graphs import Graphs
+from tfdebug_ext.runtime.graphs.graphs import Graphs, held_type, input_values
 from tfdebug_ext.runtime.objects import heap
 from tfdebug_ext.runtime.record.recording import Root
 from tfdebug_ext.runtime.targets import devices, kernels
-from tfdebug_ext.runtime.targets.programs import held_type, input_values
 
 
 def used_by(

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Locate
-from tfdebug_ext.model.trace import Target, Trace
+from tfdebug_ext.model.trace import TargetName, Trace
 from tfdebug_ext.runtime.probe.build_trace import Summary
 from tfdebug_ext.runtime.probe.probe import LiveProbe
 from tfdebug_ext.runtime.record import watch_frames
@@ -22,7 +22,8 @@ from tfdebug_ext.runtime.record.watch_gradients import GradientWatcher
 from tfdebug_ext.runtime.record.watch_keras import KerasWatcher
 from tfdebug_ext.runtime.record.watch_pfor import PforWatcher
 from tfdebug_ext.runtime.targets import devices
-from tfdebug_ext.runtime.targets.watch_xla import XlaWatcher
+from tfdebug_ext.runtime.targets.target import TARGETS
+from tfdebug_ext.runtime.targets.watch_xla import XlaWatcher, refuse_a_crash
 
 
 class Watch:
@@ -31,14 +32,14 @@ class Watch:
         self._hooks = Hooks()
         self._scopes = contextlib.ExitStack()
 
-    def start(self, target: Target | None, device: str | None, retrace: bool) -> None:
+    def start(self, target: TargetName | None, device: str | None, retrace: bool) -> None:
         recording, hooks = self._recording, self._hooks
         if device:
             devices.watch_placement(recording, hooks, device)
             self._scopes.enter_context(tf.device(device))
         if retrace:
             retrace_everything(hooks)
-        FunctionWatcher(recording, target).install(hooks)
+        FunctionWatcher(recording, TARGETS[target].compiles, refuse_a_crash).install(hooks)
         GradientWatcher(recording).install(hooks)
         KerasWatcher(recording).install(hooks)
         PforWatcher(recording).install(hooks)
@@ -53,11 +54,12 @@ class Watch:
         self, blank: Trace, namespace: Mapping[str, Any], error: BaseException | None
     ) -> tuple[Trace, Probe]:
         """Fill in a trace that so far knows only its cell and its options."""
-        probe = LiveProbe(self._recording, namespace, blank.target)
-        blank = replace(blank, notes=(*blank.notes, *self._hooks.notes.values()))
+        facts, notes = TARGETS[blank.target].facts, [*blank.notes, *self._hooks.notes.values()]
+        probe = LiveProbe(self._recording, namespace, facts)
         if tf.config.functions_run_eagerly():
             note = "`tf.config.run_functions_eagerly` is on, so no function is traced or compiled."
-            blank = replace(blank, notes=(*blank.notes, note))
+            notes.append(note)
+        blank = replace(blank, target_facts=facts, notes=tuple(notes))
         return Summary(self._recording, probe, error).fill(blank), probe
 
     @property

@@ -10,8 +10,8 @@ import tensorflow as tf
 from tfdebug_ext.model.python import Exported, Save
 from tfdebug_ext.model.source import Locate
 from tfdebug_ext.runtime.graphs import stacks
-from tfdebug_ext.runtime.objects import heap, keras_types
-from tfdebug_ext.runtime.objects.paths import python_function, step_into
+from tfdebug_ext.runtime.objects import heap, keras_types, symbols
+from tfdebug_ext.runtime.objects.paths import step_into
 from tfdebug_ext.runtime.objects.values import FUNCTION, describe, own_attributes
 from tfdebug_ext.runtime.record.python_records import SaveRecord
 
@@ -76,8 +76,7 @@ def summarize(save: SaveRecord, held: Iterable[heap.Reached], locate: Locate) ->
 
 def _exported(save: SaveRecord, locate: Locate) -> Iterator[Exported]:
     for name, function in save.functions:
-        code = getattr(python_function(function)[0], "__code__", None)
-        if code and (frame := locate(code.co_filename, code.co_firstlineno, code.co_name)):
+        if frame := symbols.definition(function, locate):
             signatures = tuple(
                 tuple(
                     (key, describe(p.type_constraint))

@@ -16,6 +16,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
 from tensorflow.python.framework.ops import SymbolicTensor
 
 from tfdebug_ext.model.faults import own_fault
@@ -23,10 +24,10 @@ from tfdebug_ext.model.observed import Symbol
 from tfdebug_ext.model.python import Value
 from tfdebug_ext.model.source import Locate
 from tfdebug_ext.runtime.graphs import errors
-from tfdebug_ext.runtime.graphs.user_code import UserCode, UserCodes
 from tfdebug_ext.runtime.objects import names, symbols
 from tfdebug_ext.runtime.objects.callables import unwrap
 from tfdebug_ext.runtime.objects.values import MISSING, describe
+from tfdebug_ext.runtime.record.user_code import UserCode, UserCodes
 
 MAX_VISITS = 4
 """How many runs of one line are recorded in each trace."""
@@ -181,7 +182,9 @@ class FrameLog:
 
 
 def _weak(value: Any) -> Callable[[], Any] | None:
-    return weakref.ref(value) if type(value).__weakrefoffset__ else None
+    """NumPy refuses to resize an array to which there is even a weak reference."""
+    can_refer = type(value).__weakrefoffset__ and not issubclass(type(value), np.ndarray)
+    return weakref.ref(value) if can_refer else None
 
 
 def _variables(stack: list[_Running]) -> dict[str, Any]:

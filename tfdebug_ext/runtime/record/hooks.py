@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import functools
 import importlib
-import os
 from collections.abc import Callable, Generator
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
-import tensorflow as tf
-
 from tfdebug_ext.model.faults import own_fault
+from tfdebug_ext.runtime.graphs.stacks import WRAPPER_FILE
 
-WRAPPER_FILE = os.path.join(os.path.dirname(tf.__file__), "python", "util", "<tfcheck hook>")
-"""TensorFlow and Keras leave frames in this folder out of tracebacks and error messages."""
 _new = tuple.__new__
 
 

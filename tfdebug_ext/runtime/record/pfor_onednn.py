@@ -17,8 +17,8 @@ from tfdebug_ext.model.graph import Graph, NodeRef
 from tfdebug_ext.runtime.graphs.graphs import Graphs
 from tfdebug_ext.runtime.record.hooks import Hooks, Refusal, Watching
 from tfdebug_ext.runtime.record.recording import FailureRecord, Recording, Root
+from tfdebug_ext.runtime.record.watch_functions import CALL
 
-_CALL = "tensorflow.python.eager.polymorphic_function.concrete_function:ConcreteFunction._call_flat"
 _REFUSED = "tfcheck did not run this function: oneDNN would corrupt memory in a matrix product."
 
 
@@ -28,7 +28,7 @@ def _affected() -> bool:
 
 def install(recording: Recording, hooks: Hooks) -> None:
     if _affected():
-        hooks.observe(_CALL, functools.partial(_refuse, recording), "oneDNN's matrix products")
+        hooks.observe(CALL, functools.partial(_refuse, recording), "oneDNN's matrix products")
 
 
 def _refuse(recording: Recording, concrete: Any, *args: Any, **kwargs: Any) -> Watching | None:

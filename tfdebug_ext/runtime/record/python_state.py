@@ -23,15 +23,9 @@ from numpy.random import Generator, RandomState
 
 from tfdebug_ext.model.source import Locate
 from tfdebug_ext.runtime.objects import keras_types
+from tfdebug_ext.runtime.objects.callables import keras_step, python_function, unwrap
 from tfdebug_ext.runtime.objects.mentions import Chain, Mention, Mentions, Step, mentions
-from tfdebug_ext.runtime.objects.paths import (
-    Path,
-    Way,
-    is_member,
-    keras_step,
-    python_function,
-    step_into,
-)
+from tfdebug_ext.runtime.objects.paths import Path, Way, is_member, step_into
 from tfdebug_ext.runtime.objects.values import MISSING, SAMPLE, length, own_attributes, unwrapped
 
 MAX_VISITS = 400
@@ -72,7 +66,7 @@ class Reach:
         given: dict[int | str, Any] = {**dict(enumerate(args)), **(kwargs or {})}
         # Containers and plain values are part of the signature, so a change makes a new trace.
         objects = {key: Path(value, (), "") for key, value in given.items() if _is_object(value)}
-        plain, owner = python_function(function)
+        plain, owner, *_ = unwrap(function)
         if type(plain) is types.FunctionType:
             self._function(plain, None if owner is None else Path(owner, (), ""), objects, Way())
         else:
@@ -215,9 +209,7 @@ class Reach:
         unbound = type(member) is staticmethod or (
             issubclass(type(value), type) and type(member) is not classmethod
         )
-        return self._function(
-            python_function(member)[0], None if unbound else owner, given or {}, way
-        )
+        return self._function(python_function(member), None if unbound else owner, given or {}, way)
 
     def _draw(self, function: Any, mention: Mention, way: Way) -> None:
         bound = (types.MethodType, types.BuiltinFunctionType)
@@ -258,7 +250,7 @@ class Reach:
     def _object(self, path: Path, way: Way, given: Given | None = None) -> None:
         """Visit what may run if the object is called, or handed to a library."""
         value, loose = unwrapped(path.value()), way._replace(called=False)
-        function, owner = python_function(value)
+        function, owner, *_ = unwrap(value)
         if type(function) is types.FunctionType:
             self._function(
                 function, None if owner is None else Path(owner, (), ""), given or {}, way

@@ -11,8 +11,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context
 
+from tfdebug_ext.runtime.graphs.graphs import held_type, read_variable
 from tfdebug_ext.runtime.record.hooks import Hooks, Watching
-from tfdebug_ext.runtime.targets.programs import held_type, read_variable
+from tfdebug_ext.runtime.record.watch_functions import CALL
 
 CALLS = 3
 """Of one trace. All traces of one name get four times that."""
@@ -67,12 +68,9 @@ class Witness:
         self._hooks = Hooks()
 
     def start(self) -> None:
-        for target, observer in (
-            ("tensorflow.python.eager.polymorphic_function.concrete_function:"
-             "ConcreteFunction._call_flat", self._call),
-            ("tfdebug_ext.ops.buckets:Bucketed.__call__", self._padded_call),
-        ):  # fmt: skip
-            self._hooks.observe(target, observer, "a fix's results")
+        self._hooks.observe(CALL, self._call, "a fix's results")
+        padded = "tfdebug_ext.ops.buckets:Bucketed.__call__"
+        self._hooks.observe(padded, self._padded_call, "a fix's results")
 
     def stop(self) -> None:
         self._hooks.remove()

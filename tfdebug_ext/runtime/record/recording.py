@@ -10,14 +10,17 @@ from tensorflow.python.eager import context
 from tensorflow.python.framework import ops
 
 from tfdebug_ext.model.python import Value
-from tfdebug_ext.model.source import Locate
+from tfdebug_ext.model.source import Frame, Locate, Stack
 from tfdebug_ext.model.trace import Phase
+from tfdebug_ext.runtime.graphs import stacks
+from tfdebug_ext.runtime.objects import symbols
 from tfdebug_ext.runtime.record.frames import FrameLog
 from tfdebug_ext.runtime.record.pfor_records import PforRecording, VectorizationRecord
 from tfdebug_ext.runtime.record.python_records import PythonRecord, SaveRecord
 
 MAX_TRACES = 300
 MAX_FAILURES = 50
+KERAS_STEP = "one_step_on_data"
 
 
 @dataclass(eq=False)
@@ -146,6 +149,25 @@ class Root:
     def vectorizing(self) -> bool:
         return any(not record.switched_off for record in self.open_vectorizations)
 
+    @property
+    def is_keras_step(self) -> bool:
+        return bool(self.options.name.startswith(KERAS_STEP))
+
+    def definition(self, locate: Locate) -> Frame | None:
+        return definition(self.options, locate)
+
+    def called_directly(self, locate: Locate) -> bool:
+        """Did the user's own line call this function, and not a library on their behalf?"""
+        return all(
+            "polymorphic_function" in frame.filename and "uninitialized_variables" not in frame.name
+            for frame in stacks.library_tail(self.stack, locate)
+        )
+
+
+def definition(options: Any, locate: Locate) -> Frame | None:
+    """Returns the first line of the user's function that a `tf.function` wraps."""
+    return None if options is None else symbols.definition(options.python_function, locate)
+
 
 @dataclass(eq=False)
 class FailureRecord:
@@ -199,6 +221,10 @@ class Recording:
         self.failures.append(failure)
         del self.failures[:-MAX_FAILURES]
         self.frames.add_traceback(failure.error)
+
+    def user_stack(self, raw: Any) -> Stack:
+        """Returns the user's frames of a stack that TensorFlow took."""
+        return stacks.user_stack(raw or (), self.locate)
 
     def current(self) -> Root | None:
         """The trace that ops are now added to. Going by graph, not thread, covers replicas."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -10,42 +11,41 @@ from tensorflow.python.eager import context
 from tensorflow.python.framework import ops
 from tensorflow.python.ops import control_flow_ops
 
-from tfdebug_ext.model.source import Frame, Locate
-from tfdebug_ext.model.trace import Phase, Target
+from tfdebug_ext.model.source import Locate
+from tfdebug_ext.model.trace import Phase
 from tfdebug_ext.runtime.graphs import errors, stacks
-from tfdebug_ext.runtime.objects import symbols, values
+from tfdebug_ext.runtime.graphs.graphs import held_type, input_values, read_variable
+from tfdebug_ext.runtime.objects import values
 from tfdebug_ext.runtime.record import exports
 from tfdebug_ext.runtime.record.hooks import Hooks, Observer, Refusal, Watching
-from tfdebug_ext.runtime.record.recording import FailureRecord, KeptCall, Recording, Root
+from tfdebug_ext.runtime.record.recording import (
+    FailureRecord,
+    KeptCall,
+    Recording,
+    Root,
+    definition,
+)
 from tfdebug_ext.runtime.record.watch_python import EVERY_CALL, THINNED, PythonWatcher
-from tfdebug_ext.runtime.targets import watch_xla
-from tfdebug_ext.runtime.targets.programs import held_type, input_values, read_variable
 
 PACKAGE = "tensorflow.python.eager.polymorphic_function"
-KERAS_STEP = "one_step_on_data"
+CALL = f"{PACKAGE}.concrete_function:ConcreteFunction._call_flat"
+"""Every call of a traced function passes through here."""
 KEPT_CALLS = 16
 KEPT_ELEMENTS = 32_000_000
 KEPT_COUNTER_ELEMENTS = 10_000
 
 
-def definition(options: Any, locate: Locate) -> Frame | None:
-    """Return the first line of the user's function that a `tf.function` wraps."""
-    return None if options is None else symbols.definition(options.python_function, locate)
-
-
-def called_directly(root: Root, locate: Locate) -> bool:
-    """Did the user's own line call this function, as opposed to a library on their behalf?"""
-    tail = stacks.library_tail(root.stack, locate)
-    return all(
-        "polymorphic_function" in frame.filename and "uninitialized_variables" not in frame.name
-        for frame in tail
-    )
-
-
 class FunctionWatcher:
-    def __init__(self, recording: Recording, target: Target | None) -> None:
+    def __init__(
+        self,
+        recording: Recording,
+        predicts: Callable[[Root, Locate], bool],
+        before_compiling: Callable[[Root], None],
+    ) -> None:
+        """`predicts` picks the functions to trace as for XLA. `before_compiling` may veto."""
         self._recording = recording
-        self._target = target
+        self._predicts = predicts
+        self._before_compiling = before_compiling
         self._options: Any = None
         self._arguments: tuple[Any, Any] = ((), {})
         self._dispatching: Any = None
@@ -62,12 +62,7 @@ class FunctionWatcher:
         }
         for target, observer in observers.items():
             hooks.observe(f"{PACKAGE}.{target}", observer, "tf.function traces and calls")
-        hooks.observe(
-            f"{PACKAGE}.concrete_function:ConcreteFunction._call_flat",
-            self._call,
-            "tf.function traces and calls",
-            routine=self._is_routine,
-        )
+        hooks.observe(CALL, self._call, "tf.function traces and calls", routine=self._is_routine)
         hooks.observe(
             "tensorflow.python.framework.func_graph:FuncGraph._validate_in_scope",
             self._cross_graphs,
@@ -103,7 +98,7 @@ class FunctionWatcher:
         if ops.inside_function():
             return  # One of Keras's scratch graphs, which never run.
         root = Root(graph, stacks.here(), options, traced_here=True, compiled=compiled)
-        root.predicted = not compiled and self._target_compiles(root)
+        root.predicted = not compiled and self._predicts(root, recording.locate)
         recording.tracing[root.key] = recording.add(root)
         recording.frames.begin_trace()
         if root.predicted:
@@ -119,14 +114,6 @@ class FunctionWatcher:
                 xla.Exit()
         vectorizing = bool(root.vectorizations and root.vectorizations[-1].error)
         self._fail(error, "vectorizing" if vectorizing else "tracing", root)
-
-    def _target_compiles(self, root: Root) -> bool:
-        locate, by_keras = self._recording.locate, root.options.name.startswith(KERAS_STEP)
-        if self._target == "xla":
-            return by_keras or called_directly(root, locate)
-        if self._target == "aot":
-            return called_directly(root, locate) or definition(root.options, locate) is not None
-        return self._target == "gpu" and by_keras and watch_xla.keras_would_compile(root.options)
 
     def _convert(self, transpiler: Any, function: Any, *args: Any) -> None:
         """Make AutoGraph convert a function anew if it has only converted an older cell's twin.
@@ -184,7 +171,7 @@ class FunctionWatcher:
         compiles = root.compiled or root.compiled_inside
         if compiles and not root.ran:
             try:
-                watch_xla.refuse_a_crash(root)
+                self._before_compiling(root)
             except Refusal as refusal:
                 self._fail(refusal.args[0], "compiling", root)
                 raise

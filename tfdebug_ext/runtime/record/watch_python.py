@@ -20,6 +20,7 @@ from tfdebug_ext.model.faults import own_fault
 from tfdebug_ext.model.python import Value
 from tfdebug_ext.runtime.graphs import errors, stacks
 from tfdebug_ext.runtime.objects import heap, keras_types
+from tfdebug_ext.runtime.objects.callables import closure
 from tfdebug_ext.runtime.objects.paths import Path
 from tfdebug_ext.runtime.objects.values import (
     FUNCTION,
@@ -234,8 +235,8 @@ def _inside(function: Any, depth: int) -> Iterator[Any]:
     if issubclass(type(function), FUNCTION):
         yield function
     elif depth and type(function) is types.FunctionType:
-        for cell in function.__closure__ or ():
-            yield from _inside(Path(cell, (), "").value(), depth - 1)
+        for held in closure(function).values():
+            yield from _inside(held, depth - 1)
 
 
 def _arguments(options: Any, args: Any, kwargs: Any) -> Iterator[tuple[str, Value]]:

@@ -16,12 +16,11 @@ from tensorflow.python.eager import record as tape_record
 
 from tfdebug_ext.model.proof import Comparison
 from tfdebug_ext.runtime.graphs import errors
-from tfdebug_ext.runtime.graphs.graphs import Graphs
+from tfdebug_ext.runtime.graphs.graphs import Graphs, held_type, input_values, read_variable
 from tfdebug_ext.runtime.record import recorded_calls
 from tfdebug_ext.runtime.record.recorded_calls import Call, Weight
 from tfdebug_ext.runtime.replay.interpreter import Interpreter, OutOfSteps, Values, is_collective
 from tfdebug_ext.runtime.replay.originals import Original
-from tfdebug_ext.runtime.targets.programs import held_type, input_values, read_variable
 
 MAX_CALLS = 3
 MAX_SECONDS = 20

@@ -15,8 +15,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context, execute
 from tensorflow.python.ops import resource_variable_ops
 
-from tfdebug_ext.runtime.graphs.graphs import Graphs, attribute
-from tfdebug_ext.runtime.targets.programs import held_type
+from tfdebug_ext.runtime.graphs.graphs import Graphs, attribute, held_type
 
 MAX_ZEROS = 10_000_000
 _CHECKS = ("Assert", "CheckNumerics", "CheckNumericsV2")

@@ -11,11 +11,10 @@ import tensorflow as tf
 from tensorflow.python.eager import record as tape_record
 
 from tfdebug_ext.model.vectorization import Coupling
-from tfdebug_ext.runtime.graphs.graphs import Graphs
+from tfdebug_ext.runtime.graphs.graphs import Graphs, held_type, read_variable
 from tfdebug_ext.runtime.record.pfor_records import CallRecord
 from tfdebug_ext.runtime.record.recording import Root
 from tfdebug_ext.runtime.replay.interpreter import Interpreter, OutOfSteps
-from tfdebug_ext.runtime.targets.programs import held_type, read_variable
 
 MAX_STEPS = 30_000
 MAX_ELEMENTS = 20_000_000

@@ -12,16 +12,10 @@ from tensorflow.python.eager import record as tape_record
 
 from tfdebug_ext.model.probe import Divergence, Replay
 from tfdebug_ext.runtime.graphs import errors
-from tfdebug_ext.runtime.graphs.graphs import Graphs
+from tfdebug_ext.runtime.graphs.graphs import Graphs, held_type, input_values, read_variable
 from tfdebug_ext.runtime.record.recording import KeptCall, Root
 from tfdebug_ext.runtime.replay.interpreter import Interpreter, OutOfSteps, Values, is_collective
-from tfdebug_ext.runtime.targets.programs import (
-    Program,
-    describe,
-    held_type,
-    input_values,
-    read_variable,
-)
+from tfdebug_ext.runtime.targets.programs import Program, describe
 
 SUSPECT_STEPS = 20_000
 COMPARE_STEPS = 500_000

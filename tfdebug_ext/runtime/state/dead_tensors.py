@@ -10,6 +10,7 @@ import keras
 import tensorflow as tf
 
 from tfdebug_ext.runtime.objects import heap, keras_types, user_owned
+from tfdebug_ext.runtime.objects.callables import python_function
 from tfdebug_ext.runtime.objects.referrers import Function, Web
 from tfdebug_ext.runtime.record.watch_keras import MASKS
 from tfdebug_ext.runtime.state import optimizers
@@ -78,7 +79,7 @@ def clear_dead_tensors(names: Mapping[str, Any], namespace: dict[str, Any]) -> l
 
 
 def _is_declared(kind: type, name: str) -> bool:
-    starts = (user_owned.python_function(vars(base).get("__init__")) for base in kind.__mro__)
+    starts = (python_function(vars(base).get("__init__")) for base in kind.__mro__)
     return any(start and name in user_owned.words(start) for start in starts)
 
 

@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfdebug_ext.runtime.objects import heap, referrers, user_owned
+from tfdebug_ext.runtime.objects.callables import python_function
 from tfdebug_ext.runtime.state import dead_tensors, optimizers
 
 Undo = Callable[[], None]
@@ -170,7 +171,7 @@ def _kind(value: Any) -> str:
 def _pairs(old: Any, new: Any) -> Iterator[tuple[Any, Any]]:
     """Attributes go by name. Lists are aligned by kind, since an item may have been put in."""
     if any(issubclass(type(value), referrers.Function) for value in (old, new)):
-        old, new = (user_owned.python_function(value) or value for value in (old, new))
+        old, new = (python_function(value) or value for value in (old, new))
     a, b = (
         {
             step: child

@@ -12,7 +12,7 @@ from tensorflow.python.eager import context
 
 from tfdebug_ext.runtime.record.hooks import Hooks, Watching
 from tfdebug_ext.runtime.record.recording import Recording
-from tfdebug_ext.runtime.record.watch_functions import PACKAGE
+from tfdebug_ext.runtime.record.watch_functions import CALL
 
 _MOVES_DATA = re.compile(
     r"_(Device|Host)?(Arg|Retval|Send|Recv)|ReadVariableOp|Identity|NoOp|Const"
@@ -81,4 +81,4 @@ def watch_placement(recording: Recording, hooks: Hooks, device: str) -> None:
                 short_name(t.backing_device) for t in outputs if isinstance(t, tf.Tensor)
             }
 
-    hooks.observe(f"{PACKAGE}.concrete_function:ConcreteFunction._call_flat", call, "placement")
+    hooks.observe(CALL, call, "placement")

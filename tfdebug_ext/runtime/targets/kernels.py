@@ -11,7 +11,8 @@ from tensorflow.python.eager import context
 from tensorflow.python.framework import kernels
 
 from tfdebug_ext.model.graph import Graph, Node, NodeRef
-from tfdebug_ext.model.probe import KernelKind, MissingKernel
+from tfdebug_ext.model.probe import MissingKernel
+from tfdebug_ext.model.trace import KernelKind
 from tfdebug_ext.runtime.graphs.graphs import Graphs, attribute, function_named
 
 Constraints = dict[str, frozenset[int]]

@@ -7,9 +7,9 @@ import tensorflow as tf
 from tfdebug_ext.model.graph import NodeRef
 from tfdebug_ext.model.probe import Blocker, BlockerKind, Lowering
 from tfdebug_ext.runtime.graphs import errors
-from tfdebug_ext.runtime.graphs.graphs import Graphs
+from tfdebug_ext.runtime.graphs.graphs import Graphs, input_values
 from tfdebug_ext.runtime.record.recording import Root
-from tfdebug_ext.runtime.targets.programs import Argument, Program, describe, input_values
+from tfdebug_ext.runtime.targets.programs import Argument, Program, describe
 
 MAX_ROUNDS = 40
 WOULD_CRASH = "XLA would crash on this function and end the kernel, so tfcheck did not run it"

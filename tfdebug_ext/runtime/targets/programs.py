@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow.core.framework import function_pb2
-from tensorflow.python.ops import handle_data_util
 
-from tfdebug_ext.runtime.graphs.graphs import Graphs
+from tfdebug_ext.runtime.graphs.graphs import Graphs, held_type, read_variable
 from tfdebug_ext.runtime.record.recording import Root
 from tfdebug_ext.runtime.targets.stand_ins import output_names, stand_in
 from tfdebug_ext.runtime.targets.worker_client import WORKER, Reply
@@ -27,29 +26,6 @@ class Argument(NamedTuple):
     value: Any
     exact: bool
     """False where a made-up size or value might change XLA's answer."""
-
-
-def held_type(handle: Any) -> tuple[Any, Any]:
-    """The dtype and shape of a variable. Tables and iterators count as variants."""
-    held = handle_data_util.get_resource_handle_data(handle).shape_and_type
-    if len(held) != 1:
-        return tf.variant, tf.TensorShape(())
-    return tf.as_dtype(held[0].dtype), tf.TensorShape(held[0].shape)
-
-
-def read_variable(handle: Any, dtype: Any) -> Any:
-    """None for a variable that never got a value."""
-    try:
-        return tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype)
-    except tf.errors.OpError:
-        return None
-
-
-def input_values(graph: Any, given: Sequence[Any]) -> list[Any]:
-    """The eager value of each of a graph's inputs, or None."""
-    captured = {id(internal): external for external, internal in graph.captures}
-    values = [*given, *(captured.get(id(tensor)) for tensor in graph.inputs[len(given) :])]
-    return [None if tf.is_symbolic_tensor(value) else value for value in values]
 
 
 def describe(placeholder: Any, value: Any, limit: float = SENT_ELEMENTS) -> Argument:

@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import inspect
 import sys
 from types import FrameType
 from typing import Any
 
-import keras
 import tensorflow as tf
-from keras.src.trainers import trainer
 from tensorflow.python.framework import ops
-from tensorflow.python.util import tf_decorator
 
 from tfdebug_ext.runtime.graphs import stacks
 from tfdebug_ext.runtime.graphs.graphs import Graphs, attribute
-from tfdebug_ext.runtime.objects.layer_facts import fits_cudnn
 from tfdebug_ext.runtime.record.hooks import WRAPPER_FILE, Hooks, Refusal, Watching
 from tfdebug_ext.runtime.record.recording import Recording, Root
 from tfdebug_ext.runtime.targets import lowering
@@ -58,16 +53,6 @@ class XlaWatcher:
         shape = tf.nest.flatten(inputs)[0].shape
         if len(self._recording.dynamic_rnns) < 10:
             self._recording.dynamic_rnns.append((stacks.here(), tuple(shape[:2])))
-
-
-def keras_would_compile(options: Any) -> bool:
-    """Would `jit_compile="auto"` turn XLA on for this step of Keras's, if there were a GPU?"""
-    step = inspect.unwrap(tf_decorator.unwrap(options.python_function)[1])
-    held = (cell.cell_contents for cell in getattr(step, "__closure__", None) or ())
-    model = next((value for value in held if isinstance(value, keras.Model)), None)
-    if model is None or model._distribute_strategy or tf.distribute.has_strategy():
-        return False
-    return trainer.model_supports_jit(model) and not any(map(fits_cudnn, model._flatten_layers()))
 
 
 def refuse_a_crash(root: Root) -> None:

@@ -9,9 +9,9 @@ from types import CodeType
 from tensorflow.python.autograph.impl import api
 
 from tfdebug_ext.model.source import Locate
+from tfdebug_ext.runtime.graphs.stacks import GENERATED
 from tfdebug_ext.runtime.objects.user_owned import codes
 
-GENERATED = "__autograph_generated"
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
 _LOADS = ("LOAD_FAST", "LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "STORE_FAST_LOAD_FAST")
 
