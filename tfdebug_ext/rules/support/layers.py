@@ -4,51 +4,96 @@ from __future__ import annotations
 
 import ast
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from typing import NamedTuple
 
-from tfdebug_ext.edits import names
-from tfdebug_ext.edits.syntax import Syntax, argument, constant, find, last_name, syntax_of
+from tfdebug_ext.analysis import arguments, calls, dataflow, scopes, symbols, syntax
+from tfdebug_ext.analysis.program import Program
+from tfdebug_ext.edits.syntax import Syntax, syntax_of
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Layer, Trace
+from tfdebug_ext.rules.support.goals import program_of
 
 
-@dataclass(frozen=True)
-class Construction:
-    syntax: Syntax
+class Construction(NamedTuple):
     call: ast.Call
+    """The call that is given the layer's arguments."""
+    named: list[ast.expr]
+    """Where its class is named. That is elsewhere if the call is of a parameter."""
+
+    @property
+    def syntax(self) -> Syntax:
+        return syntax_of(syntax.source_of(self.call))
 
 
 def constructions(call: int, layer: Layer, trace: Trace, probe: Probe) -> list[Construction]:
-    """The calls that may have built the layer: several if their arguments cannot tell them apart.
+    """Returns the calls that may have built a layer: several if nothing tells them apart.
 
     Layers are often built before the extension is loaded, so this goes by the source.
     """
+    program = program_of(trace, probe)
     path = {word for s in probe.spellings(call) for word in re.findall(r"\w+", s.text)}
-    by_cell = []
-    for syntax in map(syntax_of, reversed(trace.sources)):
-        found = [
-            Construction(syntax, node)
-            for node in find(syntax.tree, ast.Call)
-            if any(
-                names.is_call_of(syntax, node, probe, p, layer.kind) for p in ("keras", "tf_keras")
-            )
-            if _agrees(node, layer)
-        ]
-        named = [c for c in found if _bound_in(syntax.statement_of(c.call)) & path]
+    found = _best(program, program.trees, layer, path)
+    if not found:  # A module that only builds the model has no part in the trace.
+        reached = dict.fromkeys(map(syntax.root, calls.reachable(program, program.trees)))
+        found = _best(program, [t for t in reached if t not in program.trees], layer, path)
+    return found
+
+
+def _best(
+    program: Program, trees: list[ast.Module], layer: Layer, path: set[str]
+) -> list[Construction]:
+    """Prefers the newest source, and in it the statements, that bind a name on the layer's path."""
+
+    def on_path(code: ast.AST) -> bool:
+        stores = filter(syntax.is_store, syntax.walk(code))
+        return not path.isdisjoint(map(syntax.last_name, stores))
+
+    for tree in sorted(reversed(trees), key=lambda tree: not on_path(tree)):
+        found = []
+        for call in syntax.find(tree, ast.Call):
+            is_partial = call.args and symbols.called(program, call, "functools.partial")
+            named = list(_naming(program, call.args[0] if is_partial else call.func, layer.kind))
+            if named and _agrees(program, call, layer):
+                found.append(Construction(call, named))
         if found:
-            by_cell.append((bool(_bound_in(syntax.tree) & path), named or found))
-    return max(by_cell, key=lambda ranked: ranked[0], default=(False, []))[1]
+            return [each for each in found if on_path(syntax.statement_of(each.call))] or found
+    return []
 
 
-def _bound_in(root: ast.AST) -> set[str | None]:
-    nodes = (n for n in ast.walk(root) if isinstance(getattr(n, "ctx", None), ast.Store))
-    return set(map(last_name, nodes))
+def _naming(program: Program, node: ast.expr, kind: str, depth: int = 3) -> Iterator[ast.expr]:
+    """Yields the expressions that name one of Keras's classes, and whose value a node may have."""
+    defined = dataflow.definitions(program, node) if isinstance(node, ast.Name) else []
+    sources: list[ast.expr | None] = []
+    if isinstance(node, ast.IfExp):
+        sources = [node.body, node.orelse]
+    elif len(defined) > 1 or any(isinstance(each, ast.arg) for each in defined):
+        for definition in defined:
+            sources += _given(program, definition)
+    if any(sources):
+        for source in filter(None, sources if depth else ()):
+            yield from _naming(program, source, kind, depth - 1)
+    elif (found := symbols.symbol(program, node)) and found.is_class:
+        if found.is_a("keras", kind) or found.is_a("tf_keras", kind):
+            yield node
+    elif len(defined) == 1 and depth and (value := syntax.assigned_value(defined[0])):
+        yield from _naming(program, value, kind, depth - 1)
 
 
-def _agrees(call: ast.Call, layer: Layer) -> bool:
-    given = {keyword.arg: constant(keyword.value) for keyword in call.keywords}
-    given["units"] = constant(argument(call, 0, "units"))
-    # `Bidirectional` renames its copies of a layer.
-    if isinstance(name := given.pop("name", None), str) and not layer.name.endswith(name):
-        return False
-    return all(given.get(name) in (None, value) for name, value in layer.settings)
+def _given(program: Program, definition: ast.AST) -> list[ast.expr | None]:
+    function = scopes.scope_of(definition)
+    if not isinstance(definition, ast.arg) or not isinstance(function, syntax.Function):
+        return [syntax.assigned_value(definition)]
+    parameter = arguments.signature_of(function).parameters.get(definition.arg)
+    default = parameter.default if parameter and isinstance(parameter.default, ast.expr) else None
+    return [*arguments.passed_for(program, definition), default]
+
+
+def _agrees(program: Program, call: ast.Call, layer: Layer) -> bool:
+    for name, value in layer.settings:
+        given = syntax.literal(arguments.argument(program, call, name))
+        # `Bidirectional` renames its copies of a layer.
+        renamed = isinstance(given, str) and str(value).endswith(given)
+        if given not in (None, value) and not renamed:
+            return False
+    return True
