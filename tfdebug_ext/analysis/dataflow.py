@@ -108,6 +108,12 @@ def consumers(program: Program, value: ast.expr) -> list[ast.expr]:
     return found
 
 
+def sole_consumers(program: Program, value: ast.expr) -> list[ast.expr]:
+    """Returns the `consumers` of a value, or none if any of them may see another value too."""
+    found = consumers(program, value)
+    return found if all(value in aliases(program, use) for use in found) else []
+
+
 def live_in(region: Sequence[ast.stmt]) -> set[str]:
     """Returns the names that the statements may read before they have bound them."""
     graph = flow.flow_of(scopes.running_scope(region[0]))

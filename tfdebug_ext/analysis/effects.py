@@ -63,6 +63,14 @@ def is_pure(program: Program, node: ast.AST) -> bool:
     return not syntax.find(node, ast.NamedExpr) and not effects(program, node, *IN_PYTHON, "op")
 
 
+def means_the_same(program: Program, node: ast.expr, at: ast.AST) -> bool:
+    """Would an expression have the same value if it were written at another node?"""
+    return is_pure(program, node) and all(
+        dataflow.reaching(program, name.id, at) == dataflow.reaching(program, name.id, name)
+        for name in scopes.free_reads(node)
+    )
+
+
 def _of_region(
     program: Program, region: list[ast.AST], active: tuple[Function, ...]
 ) -> Iterator[Effect]:

@@ -6,8 +6,9 @@ import ast
 import re
 import string
 from collections import Counter
+from collections.abc import Mapping
 
-from tfdebug_ext.analysis import arguments, dataflow, effects, scopes, syntax
+from tfdebug_ext.analysis import arguments, effects, scopes, syntax
 from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.refactor import layout, normalize
 from tfdebug_ext.refactor.patch import Patch
@@ -33,7 +34,7 @@ def bind(
     if missing := [name for name in required.split() if name not in bound]:
         raise Refusal(f"{called} is not given `{missing[0]}`, which the replacement needs")
     if not all(
-        syntax.contains(call, v) or _means_the_same(program, v, call) for v in bound.values()
+        syntax.contains(call, v) or effects.means_the_same(program, v, call) for v in bound.values()
     ):
         raise Refusal(f"the arguments of {called} are put together elsewhere")
     return {
@@ -41,14 +42,6 @@ def bind(
         for name, value in bound.items()
         if name in wanted and not (syntax.is_none(value) and name not in required.split())
     }
-
-
-def _means_the_same(program: Program, value: ast.expr, at: ast.AST) -> bool:
-    """Could an expression from inside a `*args` tuple or an options dict be written at the call?"""
-    return effects.is_pure(program, value) and all(
-        dataflow.reaching(program, name.id, at) == dataflow.reaching(program, name.id, name)
-        for name in scopes.free_reads(value)
-    )
 
 
 def fill(patch: Patch, at: ast.expr, template: str, **operands: ast.expr | str | int) -> str:
@@ -105,6 +98,20 @@ def set_argument(
         patch.wrap(spread[0].value, "{**", f', "{name}": {value}}}')
     else:
         append_argument(patch, call, f"{name}={value}")
+
+
+def exchange_argument(patch: Patch, call: ast.Call, old: str, new: Mapping[str, str]) -> None:
+    """Sets some arguments, and removes another. Those that are added take its place."""
+    given = {name for name in new if arguments.argument(patch.program, call, name)}
+    doomed = syntax.keyword(call, old)
+    added = ", ".join(f"{name}={value}" for name, value in new.items() if name not in given)
+    if doomed and added:
+        patch.replace(doomed, added)
+    else:
+        remove_arguments(patch, call, old)
+    for name in new:
+        if name in given or not doomed:
+            set_argument(patch, call, name, new[name])
 
 
 def _serves_only(program: Program, given: ast.expr, call: ast.Call) -> bool:

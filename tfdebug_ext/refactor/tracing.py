@@ -81,7 +81,8 @@ def trace(patch: Patch, function: Function | None, options: str = "") -> None:
     if not isinstance(function, Definition):
         raise Refusal("the code is not in a function of its own")
     if effect := next(
-        iter(effects.effects(patch.program, function.body, "write", "draw", "value")), None
+        iter(effects.effects(patch.program, function.body, "write", "output", "draw", "value")),
+        None,
     ):
         raise Refusal(f"`{function.name}` cannot become a `tf.function`: {effect}")
     add_decorator(

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from types import ModuleType
 
+from tfdebug_ext.refactor.tables.xla_safe import table
 from tfdebug_ext.rules.engine import NAMES, name_of
-from tfdebug_ext.rules.xla.rewrites import table
 
 _HEADING = """# Rules
 

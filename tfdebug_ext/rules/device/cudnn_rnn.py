@@ -36,6 +36,11 @@ result = model.predict(padded, verbose=0)
 
 `use_cudnn=False`, `MaskedLSTM` and `MaskedGRU` are `safe`. The masked layers come first where the
 layer is vectorized. `unroll=True` is `review`, as under `variant-stack`.
+
+## By hand
+
+Build the layer with `use_cudnn=False`, or use `MaskedLSTM` or `MaskedGRU` from
+`tfdebug_ext.layers`.
 """
 
 from __future__ import annotations
@@ -50,8 +55,9 @@ from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Location
 from tfdebug_ext.model.trace import LayerCall, Trace
 from tfdebug_ext.rules.support import recurrent
-from tfdebug_ext.rules.support.common import innermost, keys, offer
+from tfdebug_ext.rules.support.common import innermost, keys
 from tfdebug_ext.rules.support.compilations import compiled_graphs
+from tfdebug_ext.rules.support.goals import offer
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
@@ -116,12 +122,12 @@ def _finding(
     if not problems:
         return
     call, short, _ = next(iter(problems.values()))
-    builders = [recurrent.without_cudnn, recurrent.masked]
+    goals = [recurrent.without_cudnn, recurrent.masked]
     if "pfor" in problems:
-        builders = [recurrent.masked, recurrent.unrolled, recurrent.without_cudnn]
+        goals = [recurrent.masked, recurrent.unrolled, recurrent.without_cudnn]
     happened = _took_cudnn(call, probe)
     failure = trace.failure_of(call.function) if happened else None
-    yield Finding(
+    finding = Finding(
         rule="cudnn-rnn",
         family="device",
         severity=severity,
@@ -130,13 +136,13 @@ def _finding(
         + " ".join(sentence for _, _, sentence in problems.values()),
         location=location,
         story=(Step("called here", innermost(call.stack, trace).location()),),
-        fixes=offer(*(partial(build, calls, trace, probe) for build in builders))
-        if severity != "info"
-        else (),
         predicted=not happened,
         function=call.function,
         marks=tuple(
             Mark("fault", c.node, f"cuDNN on a GPU: {location.brief}") for c in calls if c.node
         ),
         explains=keys(failure) if failure and "cudnn" in failure.message.lower() else (),
+    )
+    yield offer(
+        finding, *(partial(goal, calls, trace, probe) for goal in goals if severity != "info")
     )

@@ -21,7 +21,11 @@ result = contrast(tf.ones((1, 2, 2, 3)))
 
 ## Fix safety
 
-There is no fix. Put the op under `tf.device("CPU")`.
+There is no fix.
+
+## By hand
+
+Put the op under `tf.device("CPU")`.
 """
 
 from __future__ import annotations
@@ -62,7 +66,7 @@ def _reason(ref: NodeRef, graph: Graph, trace: Trace, probe: Probe) -> str | Non
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
-    for function in bound_for_a_gpu(trace):
+    for function in bound_for_a_gpu(trace, probe):
         moved = {missing.node for missing in probe.missing_kernels(function.key, "gpu")}
         for ref, graph in uncompiled_ops(function, probe):
             node = graph.node(ref)
@@ -78,8 +82,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                 family="device",
                 severity="error",
                 message=f"On a GPU, {subject} raises",
-                explanation=f"The GPU kernel of `{node.op}` {reason}. Put this step under "
-                '`tf.device("CPU")`.',
+                explanation=f"The GPU kernel of `{node.op}` {reason}.",
                 location=location,
                 predicted=True,
                 function=function.key,

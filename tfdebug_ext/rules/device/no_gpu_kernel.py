@@ -22,7 +22,11 @@ result = two_steps(tf.ones((2, 2), tf.int64))
 
 ## Fix safety
 
-There is no fix. Compute in a dtype that the GPU has, or pin that op to the CPU.
+There is no fix.
+
+## By hand
+
+Compute in a dtype that the GPU has, or pin that op to the CPU.
 """
 
 from __future__ import annotations
@@ -34,6 +38,7 @@ from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Blocker, Probe
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.rules.support.compilations import unfolded
+from tfdebug_ext.rules.support.goals import program_of
 from tfdebug_ext.rules.support.op_places import place_of
 from tfdebug_ext.rules.support.placement import bound_for_a_gpu, pinned_to, uncompiled_ops
 
@@ -44,7 +49,7 @@ _HOST_WORK = ("Iterator", "Optional", "Dataset", "Print", "Summary", "PyFunc", "
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
-    for function in bound_for_a_gpu(trace):
+    for function in bound_for_a_gpu(trace, probe):
         graph, plain = (
             probe.graph(function.key),
             {ref for ref, _ in uncompiled_ops(function, probe)},
@@ -56,7 +61,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         for ref in [blocker.node for blocker in live if blocker.node][:MAX_OPS]:
             node, place = graph.node(ref), place_of(ref, function, trace, probe)
             strict = not trace.soft_placement and bool(node.device)
-            pinned = strict and pinned_to(place.origin.stack, trace) == "gpu"
+            pinned = strict and pinned_to(program_of(trace, probe), place.origin.stack) == "gpu"
             types = {kind.dtype for kind in node.outputs}
             by_nature = {*types, dtypes[ref]} & _HOST_TYPES or any(w in node.op for w in _HOST_WORK)
             if not pinned and (node.device or by_nature or node.op == "Placeholder"):

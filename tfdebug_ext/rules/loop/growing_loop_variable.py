@@ -37,29 +37,34 @@ result = generate(tf.constant([1]))
 ## Fix safety
 
 `safe`: a loop of up to 64 passes, whose count is a Python number and which has no `break`, is
-unrolled. Any other loop moves outside XLA, as under `unsupported-op`. To keep a long loop compiled,
-write into a buffer of the maximum length.
+unrolled. Any other loop moves outside XLA, as under `unsupported-op`.
+
+## By hand
+
+Write into a buffer of the maximum length, and keep a count of what is filled.
 """
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
 from functools import partial
 
-from tfdebug_ext.edits import names, rewrite
-from tfdebug_ext.edits.syntax import constant, find, names_in, syntax_of
+from tfdebug_ext.analysis import loops
 from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Mark, NodeRef
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.support.common import innermost, offer
+from tfdebug_ext.refactor import loop_options
+from tfdebug_ext.refactor.patch import Patch
+from tfdebug_ext.refactor.refusal import Refusal
+from tfdebug_ext.rules.support.common import innermost
 from tfdebug_ext.rules.support.compilations import Compilation, compilations
+from tfdebug_ext.rules.support.goals import first, offer, program_of
 from tfdebug_ext.rules.support.op_places import place_of
+from tfdebug_ext.rules.support.split import outside_xla
 from tfdebug_ext.rules.support.tensor_lists import growing_arrays
-from tfdebug_ext.rules.xla.split import outside_xla
 
 MAX_PASSES = 64
 
@@ -76,8 +81,8 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         header = innermost(probe.origin(blocker.node).stack, trace, function)
         node = _grower(blocker.node, compilation) or blocker.node
         location = place_of(node, function, trace, probe).location
-        fixes = offer(partial(_unroll, header, blocker.node, compilation, probe))
-        yield Finding(
+        unroll = partial(_unroll, header, blocker.node, compilation, trace, probe)
+        finding = Finding(
             rule="growing-loop-variable",
             family="loop",
             severity=compilation.severity,
@@ -85,12 +90,12 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             explanation=f"{compilation.why}, and this value has another shape at the end of a pass "
             "than at its start.",
             location=location,
-            fixes=fixes or offer(partial(outside_xla, [blocker.node], compilation, trace, probe)),
             predicted=compilation.predicted,
             function=function.key,
             marks=(Mark("fault", node, f"changes shape: {location.brief}"),),
             explains=compilation.met(blocker),
         )
+        yield offer(finding, first(unroll, outside_xla([blocker.node], compilation, trace, probe)))
 
 
 def _grower(loop: NodeRef, compilation: Compilation) -> NodeRef | None:
@@ -106,37 +111,17 @@ def _grower(loop: NodeRef, compilation: Compilation) -> NodeRef | None:
     return None
 
 
-def _unroll(frame: Frame, node: NodeRef, compilation: Compilation, probe: Probe) -> Fix | None:
-    syntax = syntax_of(frame.source)
-    loop = syntax.statement_at(frame.line)
-    if not isinstance(loop, ast.For) or not isinstance(loop.iter, ast.Call):
-        return None
+def _unroll(
+    frame: Frame, node: NodeRef, compilation: Compilation, trace: Trace, probe: Probe
+) -> Fix:
     bound = compilation.graph.node(node).inputs[1]
     passes = probe.values(compilation.function.key, NodeRef(node.graph, bound.node), bound.slot)
-    leaves = any(isinstance(n, ast.Break | ast.Continue | ast.Return) for n in ast.walk(loop))
-    if leaves or not passes or not isinstance(passes[0], int) or not 0 <= passes[0] <= MAX_PASSES:
-        return None
-    is_range = names.is_call_of(syntax, loop.iter, probe, "tensorflow", "range")
-    symbols = (names.resolve(syntax, argument, probe) for argument in loop.iter.args)
-    numbers = (
-        type(constant(argument)) is int or (symbol is not None and symbol.is_a("builtins", "int"))
-        for argument, symbol in zip(loop.iter.args, symbols, strict=True)
-    )
-    if not is_range or loop.iter.keywords or not all(numbers):
-        return None
-    options = [
-        s for s in loop.body[:1] if "set_loop_options" in syntax.text(s) and find(s, ast.Call)
-    ]
-    if any(k.arg != "shape_invariants" for s in options for k in find(s, ast.Call)[0].keywords):
-        return None  # `maximum_iterations` may end the loop sooner.
-    counted = names_in(loop.target) & {name for s in loop.body for name in names_in(s)}
-    return Fix(
+    if not passes or not isinstance(passes[0], int) or not 0 <= passes[0] <= MAX_PASSES:
+        raise Refusal(f"the loop may make more than {MAX_PASSES} passes, too many to unroll")
+    patch = Patch(program_of(trace, probe))
+    loop_options.unroll(patch, loops.loop_at(patch.program, frame))
+    return patch.fix(
         f"Unroll the {passes[0]} passes with Python's `range`",
-        "review" if counted else "safe",
-        "The same results: each pass gets ops of its own, with their own shapes."
-        + " The loop's counter becomes a Python number." * bool(counted),
-        (
-            rewrite.replace(syntax, loop.iter.func, "range"),
-            *(rewrite.remove_statement(syntax, statement) for statement in options),
-        ),
+        "The same results: each pass gets ops of its own, with their own shapes.",
+        exact=True,
     )

@@ -43,6 +43,10 @@ result = running_sum(tf.constant([1.0, 2.0, 3.0]))
 TensorFlow without XLA. `review` where the loop can skip a write or stop early. The array then gets
 room for every pass and is trimmed to what was written, and XLA reads the wrong end of a tensor so
 trimmed if you index it from the back.
+
+## By hand
+
+Give the array a `size` that no run exceeds, count the writes, and return the count with it.
 """
 
 from __future__ import annotations
@@ -54,10 +58,10 @@ from tfdebug_ext.model.finding import Finding, Step
 from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.loop.sizing import sized_array
-from tfdebug_ext.rules.support.common import call_named, innermost, keys, offer, point
+from tfdebug_ext.rules.support.common import call_named, innermost, keys, point
 from tfdebug_ext.rules.support.compilations import compilations
-from tfdebug_ext.rules.support.tensor_lists import growing_arrays
+from tfdebug_ext.rules.support.goals import offer
+from tfdebug_ext.rules.support.tensor_lists import growing_arrays, sized
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
@@ -77,7 +81,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             ours = bool(kinds & {"other", "growing", "abort"}) or "TensorListResize" in str(
                 compilation.failure
             )
-            yield Finding(
+            finding = Finding(
                 rule="growing-tensorarray",
                 family="loop",
                 severity=compilation.severity if array.certain else "warning",
@@ -87,7 +91,6 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                 + (" Here XLA crashes on it, which would end the kernel." * ("abort" in kinds)),
                 location=location,
                 story=(Step("written here", point(write, call_named(write, probe, "write"))),),
-                fixes=offer(partial(sized_array, made, write_stack, array.element, probe)),
                 predicted=function.predicted,
                 function=function.key,
                 marks=(
@@ -96,3 +99,4 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                 ),
                 explains=keys(compilation.failure) if ours else (),
             )
+            yield offer(finding, partial(sized, made, write_stack, array.element, trace, probe))

@@ -39,24 +39,33 @@ result = [smooth(tf.ones((2, length))) for length in range(3, 9)]
 ## Fix safety
 
 `safe`: `bucketed` pads on the host and tells XLA the true length. It is not offered for a function
-with an op that would read the padding, such as `series[:, -1]`; the finding names that op.
+with an op that would read the padding, such as `series[:, -1]`; the finding names that op. Nor is
+it offered for a function that your code saves or converts. For one on an object that could be
+saved, it is `review`.
+
+## By hand
+
+Pad the inputs to a few fixed lengths, and mask the padding.
 """
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from tfdebug_ext.edits import names, rewrite
-from tfdebug_ext.edits.syntax import DEFINITIONS
+from tfdebug_ext.analysis import exports, syntax
+from tfdebug_ext.analysis.syntax import Definition
 from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Argument, FirstCall, Function, Trace
-from tfdebug_ext.rules.support.common import innermost, listing, offer
+from tfdebug_ext.refactor import tracing
+from tfdebug_ext.refactor.patch import Patch
+from tfdebug_ext.refactor.refusal import Refusal
+from tfdebug_ext.rules.support.common import innermost, listing
 from tfdebug_ext.rules.support.compilations import shapes_reach_xla
-from tfdebug_ext.rules.xla.switches import flag_location, wrapping_call
+from tfdebug_ext.rules.support.goals import offer, program_of
+from tfdebug_ext.rules.support.switches import flag_location
 
 MIN_LENGTHS = 5
 MIN_CHOSEN_LENGTHS = 12
@@ -84,24 +93,17 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             f"from {lengths[0]} to {lengths[-1]}. The {len(calls) - 1} first calls on a new shape "
             f"took {sum(call.seconds for call in calls[1:]):.1f} s, nearly all of it compiling."
         )
-        fixes: tuple[Fix, ...] = ()
-        if last.compiled and last.definition and _can_pad(axes):
-            if refusal := _refusal(same, dict(axes), probe):
-                explanation += f" `bucketed` would refuse this function: {refusal}."
-            else:
-                fixes = offer(partial(_bucket, last, axes, trace, probe))
-        if not fixes:
-            explanation += " Pad the inputs to a few fixed lengths, and mask the padding."
-        yield Finding(
+        flag = flag_location(program_of(trace, probe), last.definition)
+        finding = Finding(
             rule="recompiles-per-length",
             family="loop",
             severity="warning",
             message=f"XLA compiles `{last.name}` again for each new length",
             explanation=explanation,
-            location=flag_location(last.definition, trace) or innermost((), trace, last).location(),
-            fixes=fixes,
+            location=flag or innermost((), trace, last).location(),
             function=last.key,
         )
+        yield offer(finding, partial(_bucket, same, axes, trace, probe))
 
 
 def _varying(
@@ -124,33 +126,40 @@ def _refusal(traces: Sequence[Function], axes: dict[Argument, int], probe: Probe
     return probe.padding_reader(traces[-1].key, axes)
 
 
-def _can_pad(axes: Sequence[tuple[Argument, int]]) -> bool:
-    """`bucketed` pads one axis of each argument, and only arguments that are plain tensors."""
-    parameters = [argument.parameter for argument, _ in axes]
-    return None not in parameters and len(set(parameters)) == len(parameters)
-
-
 def _bucket(
-    function: Function, axes: Sequence[tuple[Argument, int]], trace: Trace, probe: Probe
-) -> Fix | None:
-    if (found := wrapping_call(function.definition, trace)) is None:
-        return None
-    syntax, call = found
+    traces: Sequence[Function], axes: Sequence[tuple[Argument, int]], trace: Trace, probe: Probe
+) -> Fix:
+    function, patch = traces[-1], Patch(program := program_of(trace, probe))
+    parameters = [argument.parameter for argument, _ in axes]
+    if not function.compiled or not function.definition:
+        raise Refusal(
+            f"`bucketed` takes a compiled function of yours, and `{function.name}` is none"
+        )
+    if None in parameters or len(set(parameters)) < len(parameters):
+        raise Refusal("`bucketed` pads one axis of each argument, and only of plain tensors")
+    if refusal := _refusal(traces, dict(axes), probe):
+        raise Refusal(f"`bucketed` would refuse this function: {refusal}")
+    defined = syntax.function_at(function.definition)
+    wrapper = tracing.find_wrapper(patch, defined, compiled=True)
+    if syntax.call_of(wrapper.node):
+        raise Refusal("the `tf.function` is made anew for each call, so no bucket is used twice")
+    if use := defined and exports.needs_tf_function(program, defined):
+        raise Refusal(
+            f"{syntax.brief(use)} needs a plain `tf.function`, which a bucketed one is not"
+        )
     if [argument for argument, _ in axes] == list(function.arguments[:1]):
         setting = f"axis={axes[0][1]}"
     else:
         setting = "axis={" + ", ".join(f'"{a.parameter}": {axis}' for a, axis in axes) + "}"
-    name, edits = names.ours(syntax, probe, "tfdebug_ext.ops", "bucketed")
-    parent = syntax.parent(call)
-    if isinstance(parent, DEFINITIONS):
-        edits.append(rewrite.add_decorator(syntax, parent, f"{name}({setting})", above=call))
-    elif isinstance(parent, ast.Call) and parent.func is call:
-        return None  # Made anew for each call, so no bucket would be used twice.
+    name = patch.drop_in("tfdebug_ext.ops.bucketed", wrapper.node)
+    if isinstance(defined, Definition) and wrapper.is_decorator:
+        tracing.add_decorator(patch, defined, f"{name}({setting})", above=wrapper.node)
     else:
-        edits += rewrite.wrap(syntax, call, f"{name}(", f", {setting})")
-    return Fix(
+        patch.wrap(wrapper.node, f"{name}(", f", {setting})")
+    if defined and exports.may_be_saved(program, defined):
+        patch.caveat("`tf.saved_model.save` no longer saves it with its object.")
+    return patch.fix(
         "Compile once for each bucket of lengths",
-        "safe",
         "The same results. Inputs are padded to a few sizes, and XLA is told their true length.",
-        tuple(edits),
+        exact=True,
     )

@@ -44,6 +44,11 @@ result = tape.jacobian(y, x, experimental_use_pfor=False)
 
 `safe`: the same results, row by row. A rewrite of `fallback-loop`, or a loop for just the one op,
 comes first where there is one.
+
+## By hand
+
+Write the step with ops that pfor knows, or run the rows in a loop, with `tf.map_fn` or
+`experimental_use_pfor=False`.
 """
 
 from __future__ import annotations
@@ -51,7 +56,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
-from tfdebug_ext.edits import rewrite
 from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Mark, NodeRef
@@ -59,13 +63,15 @@ from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Location
 from tfdebug_ext.model.trace import Failure, Trace
 from tfdebug_ext.model.vectorization import Call, Fallback, Vectorization
-from tfdebug_ext.rules.pfor import vectorizing
-from tfdebug_ext.rules.pfor.lost_update import is_write
-from tfdebug_ext.rules.support import pfor_calls as calls
-from tfdebug_ext.rules.support.common import keys, offer, severity_of
+from tfdebug_ext.refactor import replace_call
+from tfdebug_ext.refactor.patch import Patch
+from tfdebug_ext.rules.support import pfor_calls, vectorizing
+from tfdebug_ext.rules.support.common import keys, severity_of
+from tfdebug_ext.rules.support.goals import Goal, offer, program_of
+from tfdebug_ext.rules.support.pfor_calls import is_write
 
 _NEEDS_VALUES = ("SymbolicTensor", "symbolic `tf.Tensor`", "symbolic tf.Tensor")
-_Told = tuple[str, str, Location, tuple[Fix, ...], NodeRef | None]
+_Told = tuple[str, str, Location, list[Goal], NodeRef | None]
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
@@ -78,20 +84,20 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             or not (told := _tell(vectorization, call, failure, trace, probe))
         ):
             continue
-        subject, explanation, location, fixes, node = told
-        yield Finding(
+        subject, explanation, location, goals, node = told
+        finding = Finding(
             rule="cannot-vectorize",
             family="pfor",
             severity=severity_of(failure),
             message=f"pfor cannot vectorize {subject}",
             explanation=explanation,
             location=location,
-            story=(calls.vectorized_here(vectorization, trace),),
-            fixes=fixes,
+            story=(pfor_calls.vectorized_here(vectorization, trace),),
             function=vectorization.function,
             marks=(Mark("fault", node, location.brief),) if node else (),
             explains=(failure.key,),
         )
+        yield offer(finding, *goals)
 
 
 def _miscomputed(trace: Trace, probe: Probe) -> Iterator[Finding]:
@@ -99,7 +105,7 @@ def _miscomputed(trace: Trace, probe: Probe) -> Iterator[Finding]:
         failure = trace.failure_of(key)
         refused = failure if failure and "oneDNN" in failure.message else None
         for node in probe.pfor.miscomputed(key)[:1]:
-            location = calls.culprit(node, key, trace, probe).location
+            location = pfor_calls.culprit(node, key, trace, probe).location
             yield Finding(
                 rule="cannot-vectorize",
                 family="pfor",
@@ -118,7 +124,7 @@ def _miscomputed(trace: Trace, probe: Probe) -> Iterator[Finding]:
 def _tell(
     vectorization: Vectorization, call: Call, failure: Failure, trace: Trace, probe: Probe
 ) -> _Told | None:
-    key, loop = vectorization.function, calls.as_a_loop(call, probe)
+    key, loop = vectorization.function, partial(pfor_calls.as_a_loop, call, trace, probe)
     if node := vectorization.failed_at:
         op = probe.graph(node.graph).node(node).op
         if vectorization.failed_on_variant or (is_write(op) and call.api == "vectorized_map"):
@@ -126,30 +132,32 @@ def _tell(
         refused = Fallback(node, node, op, "")
         culprit = vectorizing.culprit(refused, key, trace, probe)
         said = f"pfor says: {(vectorization.error or '').split(' name: ')[0].rstrip('.')}."
-        fixes = vectorizing.rewrites(refused, vectorization, probe)
-        fixes += offer(partial(_allow_fallback, call, probe))
-        return culprit.subject, said, culprit.location, (*fixes, *loop), node
+        rewrite = partial(vectorizing.rewrite, refused, vectorization, trace, probe)
+        goals: list[Goal] = [rewrite, partial(_allow_fallback, call, trace, probe), loop]
+        return culprit.subject, said, culprit.location, goals, node
     if call.api == "vectorized_map":
         return None
-    failed = calls.failed_fallback(vectorization, trace)
+    failed = pfor_calls.failed_fallback(vectorization, trace)
     if failed and "KeyError: b'pyfunc_" in failure.message:
-        culprit = calls.culprit(failed.source, key, trace, probe)
+        culprit = pfor_calls.culprit(failed.source, key, trace, probe)
         why = (
             "TensorFlow drops the tape of a `py_function` after one gradient, and a jacobian takes "
             "one for each row, with or without pfor. Write the function with TensorFlow's ops, or "
             "give it a `tf.custom_gradient`."
         )
-        return culprit.subject, why, culprit.location, (), failed.loop
+        return culprit.subject, why, culprit.location, [], failed.loop
     if call.failed and call.chunk == 1 and not call.switched_off:
         why = "With `parallel_iterations=1` there is nothing to run at once."
-        return "chunks of one row", why, calls.locate(call, trace, probe), loop, None
+        return "chunks of one row", why, pfor_calls.locate(call, trace, probe), [loop], None
     if call.failed and call.eager and any(sign in failure.message for sign in _NEEDS_VALUES):
         why = "Even in eager code pfor traces the backward pass, so its tensors have no values."
-        return "a gradient that needs values", why, failure.stack[-1].location(), loop, None
+        return "a gradient that needs values", why, failure.stack[-1].location(), [loop], None
     return None
 
 
-def _allow_fallback(call: Call, probe: Probe) -> Fix | None:
-    edits = rewrite.remove_keyword(*calls.in_source(call, probe), "fallback_to_while_loop")
+def _allow_fallback(call: Call, trace: Trace, probe: Probe) -> Fix | None:
+    patch = Patch(program_of(trace, probe))
+    node = pfor_calls.in_source(patch.program, call)
+    replace_call.remove_arguments(patch, node, "fallback_to_while_loop")
     effect = "The same results. This op runs once for each row, and the rest stays vectorized."
-    return Fix("Let this op fall back to a loop", "safe", effect, tuple(edits)) if edits else None
+    return patch.fix("Let this op fall back to a loop", effect, exact=True) if patch else None

@@ -34,16 +34,20 @@ result = tf.einsum("bibj->bij", tape.jacobian(y, x))
 `review`: the result becomes each example's true jacobian in its own input, and the memory grows
 with the square of the batch. Where the line passes `training=True`, another fix is inference mode,
 which is another function of the input. That comes first, except in a training step.
+
+## By hand
+
+Take the whole `jacobian` and keep each example's own block, or call the model with
+`training=False`.
 """
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator
 from functools import partial
 
-from tfdebug_ext.edits import names, rewrite
-from tfdebug_ext.edits.syntax import constant, keyword, last_name, syntax_of
+from tfdebug_ext.analysis import arguments, scopes, syntax
+from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.finding import Finding, Step
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Mark
@@ -51,8 +55,12 @@ from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Stack
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.model.vectorization import Call
-from tfdebug_ext.rules.support import pfor_calls as calls
-from tfdebug_ext.rules.support.common import OPTIMIZER_STEPS, offer
+from tfdebug_ext.refactor import jacobians, replace_call
+from tfdebug_ext.refactor.patch import Patch
+from tfdebug_ext.refactor.refusal import Refusal
+from tfdebug_ext.rules.support import pfor_calls
+from tfdebug_ext.rules.support.common import OPTIMIZER_STEPS
+from tfdebug_ext.rules.support.goals import offer, program_of
 
 _LEARNING = (*OPTIMIZER_STEPS, "trainable_variables", "trainable_weights")
 
@@ -63,11 +71,12 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             continue
         if not (coupling := probe.pfor.coupling(call.key)) or not coupling.coupled:
             continue
-        node, location = coupling.node, calls.locate(call, trace, probe)
+        node, location = coupling.node, pfor_calls.locate(call, trace, probe)
         stack = probe.pfor.origin(node).stack if node else ()
         story = [Step("the examples meet here", frame.location()) for frame in stack[-1:]]
-        ways = (partial(_diagonal, call, probe), partial(_inference, stack))
-        yield Finding(
+        program = program_of(trace, probe)
+        goals = (partial(_diagonal, program, call), partial(_inference, program, stack))
+        finding = Finding(
             rule="coupled-examples",
             family="pfor",
             severity="error",
@@ -77,56 +86,43 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             "each example's own.",
             location=location,
             story=tuple(step for step in story if stack[-1:] != call.stack[-1:]),
-            fixes=offer(*(ways if _trains(call) else ways[::-1])),
             function=call.function,
             marks=(Mark("fault", node, location.brief),) if node else (),
         )
+        yield offer(finding, *(goals if _trains(call) else goals[::-1]))
 
 
 def _trains(call: Call) -> bool:
     """Does code around the jacobian take a gradient in the weights, or step an optimizer?"""
-    for frame in call.stack:
-        syntax = syntax_of(frame.source)
-        statement = syntax.statement_at(frame.line)
-        scope = syntax.scope_of(statement) if statement else syntax.tree
-        if any(last_name(node) in _LEARNING for node in ast.walk(scope)):
-            return True
-    return False
+    around = map(scopes.running_scope, filter(None, map(syntax.statement_at, call.stack)))
+    return any(syntax.last_name(node) in _LEARNING for node in syntax.walk(around))
 
 
-def _diagonal(call: Call, probe: Probe) -> Fix | None:
-    (syntax, node), (target, source) = calls.in_source(call, probe), call.shapes
-    if not target or not source or not isinstance(node.func, ast.Attribute):
-        return None
-    if keyword(node, "source") or len(target) + len(source) > 8:
-        return None
+def _diagonal(program: Program, call: Call) -> Fix:
+    patch, node, (target, source) = Patch(program), pfor_calls.in_source(program, call), call.shapes
+    if not target or not source or len(target) + len(source) > 8:
+        raise Refusal("the rank of the jacobian is not known, or too high for `einsum`")
     outputs = "ijklmn"[: len(target) - 1]
     inputs = "ijklmnopqrst"[len(outputs) :][: len(source) - 1]
-    tf, imports = names.tensorflow(syntax, probe)
-    whole = f'{tf}.einsum("b{outputs}b{inputs}->b{outputs}{inputs}", '
-    method = f"{whole}{syntax.text(node.func.value)}.jacobian"
-    return Fix(
+    jacobians.call_instead(patch, node, "jacobian")
+    patch.wrap(node, f'{patch.tf(node)}.einsum("b{outputs}b{inputs}->b{outputs}{inputs}", ', ")")
+    return patch.fix(
         "Take each example's own block of the whole jacobian",
-        "review",
         "The same shape, with each example's true jacobian in its own input. The memory grows with "
         "the square of the batch.",
-        (
-            *imports,
-            rewrite.replace(syntax, node.func, method),
-            *rewrite.wrap(syntax, node, "", ")"),
-        ),
     )
 
 
-def _inference(stack: Stack) -> Fix | None:
+def _inference(program: Program, stack: Stack) -> Fix | None:
+    patch = Patch(program)
     for frame in reversed(stack):
-        syntax = syntax_of(frame.source)
-        given = [k for call in syntax.calls_at(frame.line) if (k := keyword(call, "training"))]
-        if given and all(constant(k.value) is True for k in given):
-            return Fix(
+        given = {c: arguments.argument(program, c, "training") for c in syntax.calls_at(frame)}
+        flags = {call: syntax.literal(flag) for call, flag in given.items() if flag}
+        if flags and all(flag is True for flag in flags.values()):
+            for call in flags:
+                replace_call.set_argument(patch, call, "training", "False")
+            return patch.fix(
                 "Call the model with `training=False`",
-                "review",
                 "Batch normalization then uses its moving averages, and dropout is off.",
-                tuple(rewrite.replace(syntax, k.value, "False") for k in given),
             )
     return None

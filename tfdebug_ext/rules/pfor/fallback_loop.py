@@ -44,9 +44,14 @@ result = tf.vectorized_map(chosen_value, (tf.eye(32), tf.range(32) % 5))
 | `global_norm`, `clip_by_global_norm` | A sum of squares; `review`, as an embedding's repeated rows add up first |
 | `l2_loss`, `segment_sum`, `tf.linalg.det` | A sum of squares, `unsorted_segment_sum`, `slogdet`; `safe` |
 | A `tf.random.Generator`'s draw | `tf.random`'s; `review`, as the draws are others |
-| `tf.image.adjust_contrast` | Its formula; `safe` |
+| `tf.image.adjust_contrast` | Its formula; `review`, as it is for float32 alone |
 | `tf.pad` by reflection | `pad_by_gather`; `safe` |
 | `tf.image.resize`, up to 128 pixels to a side | `resize_by_matmul`; `review`, as a NaN spreads |
+
+## By hand
+
+Write the step so that every row has the same shapes, with a mask or `tf.gather`, or move it out of
+the vectorized code.
 """  # noqa: E501
 
 from __future__ import annotations
@@ -54,15 +59,16 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 
 from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.model.vectorization import Fallback
-from tfdebug_ext.rules.pfor import vectorizing
-from tfdebug_ext.rules.support import pfor_calls as calls
+from tfdebug_ext.rules.support import pfor_calls, vectorizing
 from tfdebug_ext.rules.support.common import count, listing
+from tfdebug_ext.rules.support.goals import offer
 
 MIN_SLOW_ROWS = 16
 MIN_SLOW_ELEMENTS = 1_000
@@ -74,10 +80,12 @@ _SEEDED = ("Stateless", "RngReadAndSkip")
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
     for vectorization in trace.vectorizations:
-        key, rows = vectorization.function, calls.rows_of(vectorization)
-        failed = calls.failed_fallback(vectorization, trace)
-        stopped_at = failed and calls.culprit(failed.source, key, trace, probe)
-        by_place: dict[tuple[object, ...], list[tuple[Fallback, calls.Culprit]]] = defaultdict(list)
+        key, rows = vectorization.function, pfor_calls.rows_of(vectorization)
+        failed = pfor_calls.failed_fallback(vectorization, trace)
+        stopped_at = failed and pfor_calls.culprit(failed.source, key, trace, probe)
+        by_place: dict[tuple[object, ...], list[tuple[Fallback, pfor_calls.Culprit]]] = defaultdict(
+            list
+        )
         for fallback in vectorization.fallbacks:
             if not fallback.op.startswith("CudnnRNN"):
                 culprit = vectorizing.culprit(fallback, key, trace, probe)
@@ -91,7 +99,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             slow = any(_is_slow(each, rows, asked, probe) for each, _ in group)
             times = count(rows, "time") if rows else "once for each row"
             reason = fallback.reason.rstrip(".") or "pfor has only a loop for it"
-            yield Finding(
+            finding = Finding(
                 rule="fallback-loop",
                 family="pfor",
                 severity="warning" if slow else "info",
@@ -100,13 +108,15 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                 f"{'runs' if len(set(ops)) == 1 else 'run'} {times}, where the rest runs once, "
                 f"because {reason[0].lower()}{reason[1:]}.",
                 location=culprit.location,
-                story=(calls.vectorized_here(vectorization, trace),),
-                fixes=vectorizing.rewrites(fallback, vectorization, probe),
+                story=(pfor_calls.vectorized_here(vectorization, trace),),
                 function=key,
                 marks=tuple(
                     Mark("fallback", each.loop, f"{each.op}: {culprit.location.brief}")
                     for each, _ in group
                 ),
+            )
+            yield offer(
+                finding, partial(vectorizing.rewrite, fallback, vectorization, trace, probe)
             )
 
 

@@ -34,20 +34,26 @@ result = tf.map_fn(square, tf.range(1.0, 5.0))
 
 ## Fix safety
 
-`review`: every row now makes its update, in order. To stay vectorized, return the values and make
-one update from all of them after the map.
+`review`: every row now makes its update, in order.
+
+## By hand
+
+To stay vectorized, return the values, and make one update from all of them after the map.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.graph import Mark, NodeRef
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.support import pfor_calls as calls
+from tfdebug_ext.rules.support import pfor_calls
 from tfdebug_ext.rules.support.common import keys, severity_of
+from tfdebug_ext.rules.support.goals import offer
+from tfdebug_ext.rules.support.pfor_calls import is_write
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
@@ -58,18 +64,20 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         stopped, failure = vectorization.failed_at, None
         nodes: tuple[NodeRef, ...]
         if stopped and is_write(probe.graph(stopped.graph).node(stopped).op):
-            nodes, failure = (stopped,), calls.failure_of(call, trace)
+            nodes, failure = (stopped,), pfor_calls.failure_of(call, trace)
             what = "pfor has no way to run this update for many rows."
         elif not call.failed and call.rows != 1:
             nodes = probe.pfor.updates(vectorization.key)
             what = "It runs once, with the first row's values, where a loop would run it for each."
         else:
             continue
-        fixes = calls.as_a_loop(call, probe, "Every row makes its update, in order.")
+        loop = partial(
+            pfor_calls.as_a_loop, call, trace, probe, "Every row makes its update, in order."
+        )
         for node in nodes:
-            culprit = calls.culprit(node, key, trace, probe)
+            culprit = pfor_calls.culprit(node, key, trace, probe)
             layer = culprit.origin.layer
-            yield Finding(
+            finding = Finding(
                 rule="lost-update",
                 family="pfor",
                 # A layer's moving averages do not change this call's results.
@@ -77,15 +85,9 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                 message=f"Inside `vectorized_map`, {culprit.owner} updates a variable",
                 explanation=what,
                 location=culprit.location,
-                story=(calls.vectorized_here(vectorization, trace),),
-                fixes=fixes,
+                story=(pfor_calls.vectorized_here(vectorization, trace),),
                 function=key,
                 marks=(Mark("fault", node, culprit.location.brief),),
                 explains=keys(failure),
             )
-
-
-def is_write(op: str) -> bool:
-    return op.startswith(
-        ("Assign", "ResourceScatter", "ResourceApply", "ResourceStridedSliceAssign")
-    )
+            yield offer(finding, loop)

@@ -49,6 +49,11 @@ result = gradients(tf.random.normal((128, 2)), tf.zeros(128))
 
 `review`: the same gradients, provided that the forward pass also works on a batch of one. `LSTM`
 and `GRU` become `MaskedLSTM` and `MaskedGRU`, with the same weights.
+
+## By hand
+
+Write a function that takes one example's gradient, and map it over the batch with
+`tf.vectorized_map`.
 """
 
 from __future__ import annotations
@@ -58,18 +63,19 @@ import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from tfdebug_ext.edits import blocks, names, rewrite
-from tfdebug_ext.edits.rewrite import CannotEdit
-from tfdebug_ext.edits.syntax import find, last_name
+from tfdebug_ext.analysis import flow, scopes, symbols, syntax
+from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Graph
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Function, Trace
 from tfdebug_ext.model.vectorization import Call
-from tfdebug_ext.rules.support import pfor_calls as calls
-from tfdebug_ext.rules.support import recurrent
-from tfdebug_ext.rules.support.common import offer
+from tfdebug_ext.refactor import extract, jacobians
+from tfdebug_ext.refactor.patch import Patch
+from tfdebug_ext.refactor.refusal import Refusal
+from tfdebug_ext.rules.support import pfor_calls, recurrent
+from tfdebug_ext.rules.support.goals import offer, program_of
 
 MIN_EXAMPLES = 16
 MIN_SLOW_EXAMPLES = 32
@@ -92,17 +98,17 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         rows = call.rows or 0
         stacked = _stacked_elements(graph, rows)
         slow = rows >= MIN_SLOW_EXAMPLES and stacked >= MIN_SLOW_ELEMENTS
-        yield Finding(
+        finding = Finding(
             rule="per-example-jacobian",
             family="pfor",
             severity="warning" if slow else "info",
             message="These per-example gradients are quadratic in the batch, and need not be",
             explanation=f"For each of the {rows:,} losses, the jacobian runs the backward pass of "
             f"all {rows:,} examples. No loss depends on another example, so one will do.",
-            location=calls.locate(call, trace, probe),
-            fixes=offer(partial(_one_at_a_time, call, function, batch, trace, probe)),
+            location=pfor_calls.locate(call, trace, probe),
             function=function.key,
         )
+        yield offer(finding, partial(_one_at_a_time, call, function, batch, trace, probe))
 
 
 def _stacked_elements(graph: Graph, rows: int) -> int:
@@ -116,66 +122,41 @@ def _stacked_elements(graph: Graph, rows: int) -> int:
 def _one_at_a_time(
     call: Call, function: Function, batch: Sequence[str], trace: Trace, probe: Probe
 ) -> Fix:
-    syntax, node = calls.in_source(call, probe)
+    patch = Patch(program := program_of(trace, probe))
+    node = pfor_calls.in_source(program, call)
     owner, last = syntax.function_of(node), syntax.statement_of(node)
     by_placeholder = {argument.placeholder: argument.parameter for argument in function.arguments}
     parts = [by_placeholder.get(placeholder) or "" for placeholder in batch]
-    if owner is None or owner.name != function.name or last not in owner.body or not all(parts):
-        raise CannotEdit("the jacobian is not in the traced function's own body")
-    plain = isinstance(node.func, ast.Attribute) and len(node.args) == 2 and not node.keywords
-    first = rewrite.first_statement(owner)
-    forward = owner.body[owner.body.index(first) : owner.body.index(last)]
-    if not plain or getattr(last, "value", None) is not node or not forward:
-        raise CannotEdit("the jacobian has options, or is part of an expression")
-    assert isinstance(node.func, ast.Attribute)
-    body = blocks.joined(blocks.piece(syntax, statement) for statement in forward)
-    later = owner.body[owner.body.index(last) + 1 :]
-    rebound = body.writes & {argument.parameter for argument in function.arguments} - set(parts)
-    if rebound or any(blocks.reads_of(s) & body.writes - blocks.writes_of(last) for s in later):
-        raise CannotEdit("later code needs the forward pass of the whole batch")
-    _refuse_other_meanings(forward, function, probe)
-    tf, edits = names.tensorflow(syntax, probe)
-    helper, example = names.unused(syntax, "example_gradient"), names.unused(syntax, "example")
-    indent = rewrite.indentation(syntax, first)
-    unit, listed = indent.removeprefix(rewrite.indentation(syntax, owner)), ", ".join(parts)
-    unpack = f"(part[None] for part in {example})" if len(parts) > 1 else f"{example}[None]"
-    arguments = ", ".join(map(syntax.text, node.args))
-    inner = (
-        f"{listed} = {unpack}",
-        *body.lines,
-        f"return {syntax.text(node.func.value)}.gradient({arguments})",
-    )
-    lines = [f"def {helper}({example}):", *blocks.indented(blocks.Piece(inner), unit).lines, ""]
-    mapped = f"{tf}.vectorized_map({helper}, {f'({listed})' if len(parts) > 1 else listed})"
-    end = forward[-1].end_lineno or forward[-1].lineno
-    edits = [
-        *edits,
-        rewrite.replace_lines(syntax, blocks.first_line(syntax, first), end, indent, lines),
-        rewrite.replace(syntax, node, mapped),
-    ]
-    looped = [
-        layer
-        for layer in trace.layer_calls
-        if layer.function == function.key and layer.vectorized and not layer.layer.setting("unroll")
-        if not layer.layer.kind.startswith("Masked")
-    ]
-    swap = recurrent.masked(looped, trace, probe) if looped else None
-    if looped and swap is None:
-        raise CannotEdit("pfor could not differentiate this layer's loop")
-    return Fix(
+    if not owner or owner is not syntax.function_at(function.definition) or not all(parts):
+        raise Refusal("the jacobian is not in the traced function that is given the batch")
+    body = syntax.body_of(owner)
+    if last not in body[1:] or flow.is_conditional(node):
+        raise Refusal("the jacobian is in a block or a condition")
+    forward = body[: body.index(last)]
+    _refuse_other_meanings(program, forward, function, probe)
+    jacobians.call_instead(patch, node, "gradient")
+    mapped = extract.extract_mapped(patch, forward, parts, patch.quote(node), "example_gradient")
+    for name in scopes.free_reads(last):
+        if name.id in scopes.bound_names(forward) and not syntax.contains(node, name):
+            raise Refusal(f"line {name.lineno} needs `{name.id}` for the whole batch")
+    patch.replace(node, mapped)
+    changes = recurrent.mask(patch, recurrent.vectorized_loops(function.key, trace), trace, probe)
+    return patch.fix(
         "Take one example's gradient under `vectorized_map`",
-        "review",
         "The same gradients, with work that is linear in the batch. The forward pass now sees a "
-        "batch of one." + (f" {swap.title}, with the same weights." if swap else ""),
-        (*edits, *(swap.edits if swap else ())),
-        swap.layer_changes if swap else (),
+        "batch of one."
+        + " Recurrent layers become masked ones, with the same weights."
+        * bool(changes),
+        layer_changes=changes,
     )
 
 
-def _refuse_other_meanings(forward: Sequence[ast.stmt], function: Function, probe: Probe) -> None:
-    used = {last_name(call.func) for statement in forward for call in find(statement, ast.Call)}
-    if any(find(statement, ast.Return) for statement in forward) or {"len", "gradient"} & used:
-        raise CannotEdit("the forward pass may read the batch size")
+def _refuse_other_meanings(
+    program: Program, forward: Sequence[ast.stmt], function: Function, probe: Probe
+) -> None:
+    for call in syntax.find(forward, ast.Call):
+        if symbols.called(program, call, "len") or symbols.is_method_call(call, "gradient"):
+            raise Refusal(f"{syntax.brief(call)} may mean something else for a batch of one")
     for ref, node in probe.graph(function.key).walk():
         if "pfor" in ref.name or "gradient" in ref.name or ref.graph != function.key:
             continue

@@ -38,27 +38,34 @@ result = slopes(tf.range(5.0))
 ## Fix safety
 
 `safe`: the same jacobian. All rows are in memory at once, and tracing takes longer.
+
+## By hand
+
+Leave `experimental_use_pfor` out for this jacobian.
 """
 
 from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 
-from tfdebug_ext.edits import rewrite
-from tfdebug_ext.edits.syntax import Syntax, constant, dotted, find, keyword, syntax_of
+from tfdebug_ext.analysis import arguments, dataflow, symbols, syntax
+from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.finding import Finding
-from tfdebug_ext.model.fix import Edit, Fix
+from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.model.vectorization import Call
+from tfdebug_ext.refactor import replace_call
+from tfdebug_ext.refactor.patch import Patch
+from tfdebug_ext.refactor.refusal import Refusal
 from tfdebug_ext.rules.pfor.fallback_loop import MIN_SLOW_ROWS
-from tfdebug_ext.rules.support import pfor_calls as calls
-from tfdebug_ext.rules.support.common import offer
+from tfdebug_ext.rules.support import pfor_calls
+from tfdebug_ext.rules.support.goals import offer, program_of
 from tfdebug_ext.rules.support.pfor_calls import FLAG
-from tfdebug_ext.rules.trace.variables import live_sources
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
@@ -73,8 +80,8 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         if not call.eager and (call.key not in loops or _stacks_under_xla(call, trace, probe)):
             continue
         if probe.pfor.would_vectorize(call.key):
-            location, loop = calls.locate(call, trace, probe), loops.get(call.key)
-            yield Finding(
+            location, loop = pfor_calls.locate(call, trace, probe), loops.get(call.key)
+            finding = Finding(
                 rule="pfor-switched-off",
                 family="pfor",
                 severity="warning",
@@ -83,32 +90,26 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                 "times, once for each row. pfor converts this backward pass with no error and no "
                 "fallback loop.",
                 location=location,
-                fixes=offer(partial(_switch_on, call, trace, probe)),
                 function=call.function,
                 marks=(Mark("fallback", loop, location.brief),) if loop else (),
             )
+            yield offer(finding, partial(_switch_on, call, trace, probe))
 
 
 def _is_written(call: Call, trace: Trace, probe: Probe) -> bool:
     """A library's choice is not the user's to change."""
-    try:
-        calls.in_source(call, probe)
-    except rewrite.CannotEdit:
-        return _bound(call, trace) is not None
-    return True
+    with suppress(Refusal):
+        return bool(_switch(program_of(trace, probe), call))
+    return False
 
 
-def _bound(call: Call, trace: Trace) -> tuple[Syntax, ast.Call, int] | None:
-    """The `partial` that sets the flag for this call, and how often its name is used."""
-    frame, sources = call.stack[-1:], live_sources(trace)
-    called = {dotted(c.func) for f in frame for c in syntax_of(f.source).calls_at(f.line)}
-    for syntax in reversed(sources):
-        for made in find(syntax.tree, ast.Assign):
-            name, value = dotted(made.targets[0]), made.value
-            if name in called and isinstance(value, ast.Call) and keyword(value, FLAG):
-                named = (n for s in sources for n in find(s.tree, ast.expr) if dotted(n) == name)
-                return syntax, value, sum(1 for _ in named) - 1
-    return None
+def _switch(program: Program, call: Call) -> ast.Call:
+    """Returns the call that has the flag: the jacobian's own, or that of a `partial` for it."""
+    for made in (c for frame in call.stack[-1:] for c in syntax.calls_at(frame)):
+        bound = dataflow.expression_for(program, made.func)
+        if isinstance(bound, ast.Call) and syntax.keyword(bound, FLAG):
+            return bound
+    return pfor_calls.in_source(program, call)
 
 
 def _stacks_under_xla(call: Call, trace: Trace, probe: Probe) -> bool:
@@ -120,43 +121,19 @@ def _stacks_under_xla(call: Call, trace: Trace, probe: Probe) -> bool:
 
 
 def _switch_on(call: Call, trace: Trace, probe: Probe) -> Fix:
-    bound = _bound(call, trace)
-    if bound and bound[2] > 1:
-        raise rewrite.CannotEdit("other calls may need the loop")
-    syntax, node = bound[:2] if bound else calls.in_source(call, probe)
-    unpacked = [given.value for given in node.keywords if given.arg is None]
-    if keyword(node, FLAG):
-        edits = rewrite.remove_keyword(syntax, node, FLAG)
-    elif len(node.args) == 5:
-        edits = [rewrite.replace(syntax, node.args[4], "True")]
-    elif len(unpacked) == 1:
-        edits = _in_the_options(syntax, unpacked[0], trace)
+    patch = Patch(program := program_of(trace, probe))
+    node = _switch(program, call)
+    if symbols.called(program, node, "functools.partial") and dataflow.consumers(program, node)[1:]:
+        raise Refusal("other calls share this setting, and may need the loop")
+    if arguments.argument(program, node, FLAG, 4) is None:
+        replace_call.set_argument(patch, node, FLAG, "True")
     else:
-        raise rewrite.CannotEdit("the flag is set somewhere else")
+        replace_call.remove_arguments(patch, node, FLAG)
     if call.chunk and not call.persistent:
-        edits += calls.persistent_tape(call, probe)
+        pfor_calls.make_persistent(patch, call)
     memory = f"{call.chunk:,} rows" if call.chunk else "All its rows"
-    return Fix(
+    return patch.fix(
         "Switch vectorization back on",
-        "safe",
         f"The same jacobian. {memory} are in memory at once, and tracing takes longer.",
-        tuple(edits),
+        exact=True,
     )
-
-
-def _in_the_options(syntax: Syntax, options: ast.expr, trace: Trace) -> list[Edit]:
-    """Where other calls share the options, they may need the loop, and keep it."""
-    mentions = [
-        (source, node)
-        for source in live_sources(trace)
-        for node in find(source.tree, ast.Name)
-        if node.id == dotted(options) and node is not options
-    ]
-    if len(mentions) == 1:
-        ((source, name),) = mentions
-        made = getattr(source.parent(name), "value", None)
-        if isinstance(made, ast.Call) and dotted(made.func) == "dict" and keyword(made, FLAG):
-            return rewrite.remove_keyword(source, made, FLAG)
-        if isinstance(made, ast.Dict) and FLAG in (keys := list(map(constant, made.keys))):
-            return [rewrite.replace(source, made.values[keys.index(FLAG)], "True")]
-    return rewrite.wrap(syntax, options, "dict(", f", {FLAG}=True)")

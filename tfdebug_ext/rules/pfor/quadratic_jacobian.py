@@ -35,27 +35,31 @@ result = slopes
 `review`: the same numbers as long as the examples stay independent, and the jacobian's own name
 now has one axis less. The fix knows `einsum`, `reduce_sum`, `diag_part`, `gather` and
 `[i, :, i]`.
+
+## By hand
+
+Call `batch_jacobian`, or `gradient` if each example has one output, and drop the second batch axis
+from the code that reads the result.
 """
 
 from __future__ import annotations
 
-import ast
 import math
 from collections.abc import Iterator
-from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
-from tfdebug_ext.edits import names, rewrite
-from tfdebug_ext.edits.rewrite import CannotEdit
-from tfdebug_ext.edits.syntax import Syntax, argument, constant, last_name
+from tfdebug_ext.analysis import dataflow
+from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.finding import Finding
-from tfdebug_ext.model.fix import Edit, Fix
+from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.model.vectorization import Call
-from tfdebug_ext.rules.pfor.text import loads
-from tfdebug_ext.rules.support import pfor_calls as calls
-from tfdebug_ext.rules.support.common import offer
+from tfdebug_ext.refactor import jacobians
+from tfdebug_ext.refactor.patch import Patch
+from tfdebug_ext.refactor.refusal import Refusal
+from tfdebug_ext.rules.support import pfor_calls
+from tfdebug_ext.rules.support.goals import is_reached, offer, program_of
 
 MIN_EXAMPLES = 8
 MIN_WASTEFUL_EXAMPLES = 32
@@ -72,14 +76,14 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         if call.function not in trace.by_key or (batch := target[0] or MIN_EXAMPLES) < MIN_EXAMPLES:
             continue
         elements = math.prod(size or batch for size in target + source)
-        fixes = offer(partial(_own_blocks, call, probe))
+        goal = cache(partial(_own_blocks, program_of(trace, probe), call))
         wasteful = batch >= MIN_WASTEFUL_EXAMPLES and elements >= MIN_WASTEFUL_ELEMENTS
         # Between vectors, a diagonal matrix is often just what a solver is to be given.
-        if not fixes and (not wasteful or len(source) == 1 or call.in_variables):
+        if (not wasteful or len(source) == 1 or call.in_variables) and not is_reached(goal):
             continue
         if (coupling := probe.pfor.coupling(call.key)) and not coupling.coupled:
             size = f"Of its {elements:,} elements, all but {elements // batch:,} are zeros"
-            yield Finding(
+            finding = Finding(
                 rule="quadratic-jacobian",
                 family="pfor",
                 severity="warning",
@@ -87,101 +91,28 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                 explanation="No example's outputs depend on another's inputs. "
                 f"{size if target[0] else 'Most of its elements are zeros'}; "
                 f"`{_cheaper(target)}` gives just each example's own.",
-                location=calls.locate(call, trace, probe),
-                fixes=fixes,
+                location=pfor_calls.locate(call, trace, probe),
                 function=call.function,
             )
+            yield offer(finding, goal)
 
 
 def _cheaper(target: tuple[int | None, ...]) -> str:
     return "gradient" if len(target) == 1 else "batch_jacobian"
 
 
-def _own_blocks(call: Call, probe: Probe) -> Fix:
-    (syntax, node), (target, source) = calls.in_source(call, probe), call.shapes
+def _own_blocks(program: Program, call: Call) -> Fix:
+    patch, node, (target, source) = Patch(program), pfor_calls.in_source(program, call), call.shapes
     assert target and source
-    if not isinstance(node.func, ast.Attribute) or len(node.args) != 2:
-        raise CannotEdit("the two methods name their arguments differently")
-    if node.keywords if len(target) == 1 else len(source) == 1:
-        raise CannotEdit("the cheaper method does not take these arguments")
-    holder = syntax.parent(node)
-    named = isinstance(holder, ast.Assign)
-    uses: list[ast.expr] = [*loads(syntax, holder)] if named else [node]
-    if not uses:
-        raise CannotEdit("a later cell uses it")
-    method = f"{syntax.text(node.func.value)}.{_cheaper(target)}"
-    edits = [rewrite.replace(syntax, node.func, method)]
+    if len(source) == 1 < len(target):
+        raise Refusal("`batch_jacobian` needs a source with more than the batch's axis")
+    if not (uses := dataflow.sole_consumers(program, node)):
+        raise Refusal("not all that reads the jacobian can be followed")
+    jacobians.call_instead(patch, node, _cheaper(target))
     for use in uses:
-        edits += _on_the_diagonal(syntax, use, len(target), len(target + source), probe)
-    shape = " The jacobian's own name now has one axis less." * named
-    effect = f"The same numbers, as long as no example depends on another.{shape}"
-    return Fix(
+        jacobians.drop_batch_axis(patch, use, len(target), len(target + source))
+    shape = " The jacobian's own name now has one axis less." * (node not in uses)
+    return patch.fix(
         f"Take only each example's own block, with `{_cheaper(target)}`",
-        "review",
-        effect,
-        tuple(edits),
+        f"The same numbers, as long as no example depends on another.{shape}",
     )
-
-
-def _on_the_diagonal(
-    syntax: Syntax, use: ast.expr, axis: int, rank: int, probe: Probe
-) -> list[Edit]:
-    """Edit a use that reads only where axis 0 and `axis` agree, to do without that axis."""
-    user = syntax.parent(use)
-    if isinstance(user, ast.Subscript) and isinstance(index := user.slice, ast.Tuple):
-        parts = [syntax.text(part) for part in index.elts]
-        plain = (
-            user.value is use and not {"...", "None"} & set(parts) and "newaxis" not in str(parts)
-        )
-        if plain and len(parts) > axis and parts[0] == parts[axis] and ":" not in parts[0]:
-            return [rewrite.replace(syntax, index, ", ".join(parts[:axis] + parts[axis + 1 :]))]
-    if not isinstance(user, ast.Call) or use not in user.args:
-        raise CannotEdit("the whole jacobian is used")
-    name, position = last_name(user.func), user.args.index(use)
-    if not names.resolve(syntax, user.func, probe):
-        raise CannotEdit("the function is not known")
-    if name == "einsum" and isinstance(equation := constant(user.args[0]), str):
-        given, arrow, result = equation.replace(" ", "").partition("->")
-        operands = given.split(",")
-        letters = operands[position - 1] if 0 < position <= len(operands) else ""
-        if arrow and len(letters) == rank and "." not in letters and letters[0] == letters[axis]:
-            operands[position - 1] = letters[:axis] + letters[axis + 1 :]
-            if operands == [result]:
-                return _unwrap(syntax, user, use)
-            return [rewrite.replace(syntax, user.args[0], f'"{",".join(operands)}->{result}"')]
-    if name == "reduce_sum" and position == 0 and len(user.args) + len(user.keywords) == 2:
-        summed = argument(user, 1, "axis")
-        if summed and ast.unparse(summed).strip("[]") in (str(axis), str(axis - rank)):
-            return _unwrap(syntax, user, use)
-    if (
-        name in ("diag_part", "tensor_diag_part")
-        and rank == 2
-        and [use] == user.args
-        and not user.keywords
-    ):
-        return _unwrap(syntax, user, use)
-    if name == "gather" and position == 0 and _gathers_own(user, axis):
-        return _unwrap(syntax, user, use)
-    outer, order = syntax.parent(user), argument(user, 1, "perm")
-    if name == "transpose" and isinstance(outer, ast.Call) and isinstance(order, ast.List):
-        axes = [each for each in map(constant, order.elts) if isinstance(each, int)]
-        diagonal = last_name(outer.func) == "diag_part" and outer.args == [user]
-        if diagonal and not outer.keywords and len(axes) == rank and set(axes[-2:]) == {0, axis}:
-            rest = [each - (each > axis) for each in axes[:-2]]
-            return [*_unwrap(syntax, outer, user), rewrite.replace(syntax, order, str([*rest, 0]))]
-    raise CannotEdit("the whole jacobian is used")
-
-
-def _gathers_own(call: ast.Call, axis: int) -> bool:
-    """`tf.gather(jacobian, tf.range(n), axis=axis, batch_dims=1)`."""
-    settings = {given.arg: constant(given.value) for given in call.keywords}
-    rows = call.args[-1]
-    counts = isinstance(rows, ast.Call) and last_name(rows.func) == "range" and len(rows.args) == 1
-    return counts and len(call.args) == 2 and settings == {"axis": axis, "batch_dims": 1}
-
-
-def _unwrap(syntax: Syntax, user: ast.Call, use: ast.expr) -> list[Edit]:
-    if "#" in syntax.text(user):
-        raise CannotEdit("a comment would be lost")
-    whole, (start, end) = rewrite.replace(syntax, user, ""), syntax.span(use)
-    return [replace(whole, end=start), replace(whole, start=end)]

@@ -43,6 +43,11 @@ for _ in range(6):
 `review`: the function's Python then runs only when it is traced. Where it needs values or has an
 effect, or the tape stands in the loop itself, only the tape and its jacobian move into a traced
 function. There is no fix where a Python value that they read changed between the calls.
+
+## By hand
+
+Put the tape and its jacobian in a `tf.function` that is defined outside the loop, and pass what
+changes as tensors.
 """
 
 from __future__ import annotations
@@ -51,30 +56,20 @@ import ast
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from tfdebug_ext.edits import blocks, names, rewrite
-from tfdebug_ext.edits.rewrite import CannotEdit
-from tfdebug_ext.edits.syntax import (
-    DEFINITIONS,
-    Syntax,
-    dotted,
-    find,
-    last_name,
-    parameters,
-    syntax_of,
-)
+from tfdebug_ext.analysis import calls, effects, flow, scopes, syntax
+from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.model.vectorization import Call, Repeats
-from tfdebug_ext.rules.pfor.text import references
-from tfdebug_ext.rules.support import pfor_calls as calls
-from tfdebug_ext.rules.support.common import offer
+from tfdebug_ext.refactor import extract, tracing
+from tfdebug_ext.refactor.patch import Patch
+from tfdebug_ext.refactor.refusal import Refusal
+from tfdebug_ext.rules.support import pfor_calls
+from tfdebug_ext.rules.support.goals import first, offer, program_of
 
 MIN_REPEATS = 4
-_NEEDS_VALUES = ("numpy", "item", "tolist", "float", "int", "bool", "print")
-_HAS_EFFECTS = ("next", "input", "append", "extend", "add", "update", "pop", "Variable")
-_TRACEABLE = ("tensorflow", "keras", "tf_keras", "tfdebug_ext", "builtins", "functools")
 _TRACED = "Its Python now runs only when it is traced, once for each shape."
 
 
@@ -90,8 +85,9 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         ):
             continue
         told.add(call.stack[-1:])
-        fixes = (partial(way, call, repeats, trace, probe) for way in (_decorate, _extract))
-        yield Finding(
+        program = program_of(trace, probe)
+        goals = (partial(way, program, call, repeats) for way in (_decorate, _extract))
+        finding = Finding(
             rule="rebuilt-jacobian",
             family="pfor",
             severity="warning",
@@ -99,166 +95,52 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             explanation="In eager code pfor traces and vectorizes each call anew. "
             f"{repeats.count:,} calls from this line repeated an earlier one's shapes, and took "
             f"{repeats.seconds:.2f} s. Inside a `tf.function` that work is done once.",
-            location=calls.locate(call, trace, probe),
-            fixes=offer(*fixes)[:1],
+            location=pfor_calls.locate(call, trace, probe),
             function=call.function if call.function in trace.by_key else None,
         )
+        yield offer(finding, first(*goals))
 
 
-def _decorate(call: Call, repeats: Repeats, trace: Trace, probe: Probe) -> Fix:
-    syntax, node = calls.in_source(call, probe)
+def _decorate(program: Program, call: Call, repeats: Repeats) -> Fix | None:
+    patch, node = Patch(program), pfor_calls.in_source(program, call)
     function = syntax.function_of(node)
-    if function is None or function.decorator_list or syntax.function_of(function):
-        raise CannotEdit("no plain function holds the call")
-    if any(isinstance(a, ast.For | ast.While) for a in syntax.enclosing(node)):
-        raise CannotEdit("the loop would be unrolled")
-    own = blocks.joined(blocks.Piece((), writes=blocks.writes_of(s)) for s in function.body).writes
-    given = set(parameters(function))
-    _refuse_to_freeze(syntax, function.body, repeats, own - given, given, trace, probe)
-    tf, imports = names.tensorflow(syntax, probe)
-    edit = rewrite.add_decorator(syntax, function, f"{tf}.function", function)
-    return Fix(f"Trace `{function.name}` once", "review", _TRACED, (*imports, edit))
+    if not function or function.decorator_list or syntax.function_of(function):
+        return None
+    if flow.loops_around(node):
+        return None
+    given = {parameter.arg for parameter in syntax.parameters(function)}
+    _refuse_to_freeze(program, function.body, given, repeats)
+    tracing.trace(patch, function)
+    return patch.fix(f"Trace `{function.name}` once", _TRACED)
 
 
-def _extract(call: Call, repeats: Repeats, trace: Trace, probe: Probe) -> Fix:
-    """Move the tape and its jacobian to a function of their own, outside of the loop."""
-    syntax, node = calls.in_source(call, probe)
-    last = syntax.statement_of(node)
-    block: list[ast.stmt] = getattr(syntax.parent(last), "body", [])
-    first = last
-    if call.api != "vectorized_map":
-        first = syntax.statement_of(calls.tape_of(call, probe)[1])
-        first = next((s for s in (first, *syntax.ancestors(first)) if s in block), first)
-    if first not in block or last not in block or not isinstance(last, ast.Assign | ast.Return):
-        raise CannotEdit("the tape and the jacobian are not in one block")
-    end = block.index(last) + 1
-    tapes = {
-        item.optional_vars.id
-        for w in find(first, ast.With)
-        for item in w.items
-        if isinstance(item.optional_vars, ast.Name)
-    }
-    end = max(
-        [end, *(i + 1 for i, s in enumerate(block) if i >= end and blocks.reads_of(s) & tapes)]
-    )
-    moved, scope = block[block.index(first) : end], syntax.scope_of(node)
-    pieces = [blocks.piece(syntax, statement) for statement in moved]
-    body, outer = (
-        blocks.joined(pieces),
-        [a for a in syntax.ancestors(node) if a in syntax.tree.body],
-    )
-    if syntax.class_of(node) or isinstance(outer[0], ast.With) or outer[0] in moved:
-        raise CannotEdit("there is no place for a function outside of the loop")
-    local = blocks.writes_of(outer[0])
-    if isinstance(scope, DEFINITIONS):
-        local = frozenset(parameters(scope)).union(*map(blocks.writes_of, scope.body))
-        local |= frozenset() if scope is outer[0] else frozenset(repeats.changing)
-    given = sorted(_read_first(moved) & local)
-    if scope is not outer[0] and scope is not syntax.tree:
-        raise CannotEdit("the function is nested")
-    _refuse_to_freeze(syntax, moved, repeats, body.writes - set(given), set(given), trace, probe)
-    elsewhere = {
-        n.id for n in find(scope, ast.Name) if not any(syntax.contains(s, n) for s in moved)
-    }
-    kept = blocks.writes_of(last) | (body.writes & (elsewhere | set(given)))
-    results = ", ".join(sorted(kept - tapes))
-    tf, imports = names.tensorflow(syntax, probe)
-    name = names.unused(syntax, "traced_map" if call.api == "vectorized_map" else "traced_jacobian")
-    returns = isinstance(moved[-1], ast.Return)
-    lines = list(blocks.indented(body, "    ").lines)
-    while not lines[0]:
-        del lines[0]
-    signature = f"{name}({', '.join(given)})"
-    lines = [
-        f"@{tf}.function",
-        f"def {signature}:",
-        *lines,
-        *[f"    return {results}"] * (not returns),
-        "",
-    ]
-    span = blocks.first_line(syntax, first), moved[-1].end_lineno or 0
-    use = [("return " if returns else f"{results} = ") + signature]
-    edits = (
-        rewrite.insert_before(syntax, outer[0], lines),
-        rewrite.replace_lines(syntax, *span, rewrite.indentation(syntax, first), use),
-    )
-    return Fix(f"Move it to a traced function, `{name}`", "review", _TRACED, (*imports, *edits))
-
-
-def _read_first(statements: Sequence[ast.stmt]) -> set[str]:
-    """The names that are read before these statements bind them."""
-    read: set[str] = set()
-    bound: set[str] = set()
-    pending = list(statements)
-    while pending:
-        if isinstance(statement := pending.pop(0), ast.With):
-            read |= {name for item in statement.items for name in blocks.reads_of(item)} - bound
-            bound |= {name for item in statement.items for name in blocks.writes_of(item)}
-            pending[:0] = statement.body
-        else:
-            inner = {a.arg for a in find(statement, ast.arg)}
-            read |= blocks.reads_of(statement) - bound - inner
-            bound |= set() if hasattr(statement, "orelse") else blocks.writes_of(statement)
-    return read
+def _extract(program: Program, call: Call, repeats: Repeats) -> Fix:
+    """Moves the tape and its jacobian to a function of their own, outside the loop."""
+    patch, node = Patch(program), pfor_calls.in_source(program, call)
+    is_map = call.api == "vectorized_map"
+    region = extract.with_uses(program, node if is_map else pfor_calls.tape_of(program, call), node)
+    function, above = syntax.function_of(node), syntax.top_statement(node)
+    if function and isinstance(syntax.parent(function), ast.ClassDef):
+        above = function
+    if above in region or (function and function is not above):
+        raise Refusal("there is no place for a function outside the loop")
+    given = extract.interface(program, region, traced=True, above=above).parameters
+    _refuse_to_freeze(program, region, set(given), repeats)
+    stem = "traced_map" if is_map else "traced_jacobian"
+    name = extract.extract(patch, region, stem, f"{patch.tf(node)}.function", above)
+    return patch.fix(f"Move it to a traced function, `{name}`", _TRACED)
 
 
 def _refuse_to_freeze(
-    syntax: Syntax,
-    statements: Sequence[ast.stmt],
-    repeats: Repeats,
-    own: frozenset[str],
-    given: set[str],
-    trace: Trace,
-    probe: Probe,
+    program: Program, region: Sequence[ast.stmt], given: set[str], repeats: Repeats
 ) -> None:
-    """`own` are names that the code binds itself, and `given` would be its arguments."""
-    pending = [(syntax, statement, own, given & repeats.tensors) for statement in statements]
-    seen = set()
-    while pending:
-        syntax, root, local, passed = pending.pop()
-        for name, _ in references(root):
-            if name in repeats.changing and name not in local and name not in passed:
-                raise CannotEdit("a value would be frozen, or cause a trace on each call")
-            if (
-                name not in seen
-                and name not in local
-                and (found := _definition(name, trace, probe))
-            ):
-                seen.add(name)
-                inner = blocks.writes_of(ast.Module(found[1].body, [])) | set(parameters(found[1]))
-                pending.append((*found, inner, set()))
-        for node in ast.walk(root):
-            stored = isinstance(node, ast.Attribute | ast.Subscript) and isinstance(
-                node.ctx, ast.Store
-            )
-            if stored or isinstance(
-                node, ast.Global | ast.Nonlocal | ast.Yield | ast.JoinedStr | ast.Assert
-            ):
-                raise CannotEdit("the code has an effect in Python")
-            if isinstance(node, ast.Call) and _needs_python(syntax, node, probe):
-                raise CannotEdit("the code needs values")
-
-
-def _definition(name: str, trace: Trace, probe: Probe) -> tuple[Syntax, ast.FunctionDef] | None:
-    symbol = probe.resolve(name)
-    for syntax in (
-        map(syntax_of, reversed(trace.sources)) if symbol and symbol.module == "__main__" else ()
-    ):
-        for node in reversed(syntax.tree.body):
-            if isinstance(node, ast.FunctionDef) and node.name == name:
-                return syntax, node
-    return None
-
-
-def _needs_python(syntax: Syntax, call: ast.Call, probe: Probe) -> bool:
-    symbol, name = names.resolve(syntax, call.func, probe), last_name(call.func)
-    package = symbol.module.partition(".")[0] if symbol else None
-    if package == "tensorflow" and name != "Variable":
-        return name == "numpy"
-    root = probe.resolve((dotted(call.func) or "").partition(".")[0])
-    foreign = root is not None and root.name == "" and not root.module.startswith(_TRACEABLE)
-    return (
-        name in _NEEDS_VALUES + _HAS_EFFECTS
-        or foreign
-        or package not in (None, "__main__", *_TRACEABLE)
-    )
+    """`given` are the names that would be the traced function's arguments."""
+    for effect in effects.effects(program, region, *effects.IN_PYTHON, "value"):
+        raise Refusal(f"the code cannot be traced: {effect}")
+    own = (scopes.bound_names(region) - given) | (given & repeats.tensors)
+    called = calls.reachable(program, region)
+    outer = [name for name in scopes.free_reads(region) if name.id not in own]
+    for name in (*outer, *(name for function in called for name in scopes.free_reads(function))):
+        chains = (syntax.dotted(node) for node in (name, *syntax.ancestors(name)))
+        if changing := next((chain for chain in chains if chain in repeats.changing), None):
+            raise Refusal(f"`{changing}` changes between the calls, and a trace would freeze it")

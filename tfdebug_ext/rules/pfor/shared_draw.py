@@ -36,6 +36,10 @@ result = tf.vectorized_map(one_draw, tf.ones((40, 8)))
 
 `review`: the rows now differ. TensorFlow's own op keeps them vectorized, and follows
 `tf.random.set_seed` and not the layer's seed. Inside a model the rows run in `tf.map_fn`.
+
+## By hand
+
+Draw with `tf.random` inside the map, or draw for all rows before it and pass the numbers in.
 """
 
 from __future__ import annotations
@@ -44,19 +48,28 @@ import ast
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from tfdebug_ext.edits import names, rewrite
-from tfdebug_ext.edits.rewrite import CannotEdit
-from tfdebug_ext.edits.syntax import Syntax, argument, constant, keyword, syntax_of
+from tfdebug_ext.analysis import symbols, syntax
 from tfdebug_ext.model.finding import Finding
-from tfdebug_ext.model.fix import Edit, Fix
+from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Mark, NodeRef
 from tfdebug_ext.model.probe import Probe
-from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.support import pfor_calls as calls
-from tfdebug_ext.rules.support.common import layer_call, offer, point
+from tfdebug_ext.model.source import Frame
+from tfdebug_ext.model.trace import Layer, Trace
+from tfdebug_ext.refactor import replace_call
+from tfdebug_ext.refactor.patch import Patch
+from tfdebug_ext.refactor.refusal import Refusal
+from tfdebug_ext.rules.support import pfor_calls
+from tfdebug_ext.rules.support.common import layer_call, point
+from tfdebug_ext.rules.support.goals import offer, program_of
+from tfdebug_ext.rules.support.pfor_calls import Culprit
 
-_TWINS = {"normal": 3, "uniform": 3, "truncated_normal": 3}
-"""`keras.random` and `tf.random` agree on this many leading arguments."""
+_TWINS = {
+    "keras.random.normal": ("random.normal", "shape", "mean stddev dtype seed"),
+    "keras.random.truncated_normal": ("random.truncated_normal", "shape", "mean stddev dtype seed"),
+    "keras.random.uniform": ("random.uniform", "shape", "minval maxval dtype seed"),
+    "keras.random.dropout": ("nn.dropout", "inputs rate", "noise_shape seed"),
+}
+"""TensorFlow's function for each of Keras's, and the arguments on which the two agree."""
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
@@ -65,13 +78,13 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         if not call or call.api != "vectorized_map" or call.rows == 1 or call.failed:
             continue
         draws = probe.pfor.shared_draws(vectorization.key)
-        found = [(node, calls.culprit(node, key, trace, probe)) for node in draws]
-        fixes = offer(partial(_with_tensorflow, found, probe)) if found else ()
+        found = [(node, pfor_calls.culprit(node, key, trace, probe)) for node in draws]
+        loop = partial(pfor_calls.as_a_loop, call, trace, probe, "Each row gets its own draw.")
         for node, culprit in found:
             location = culprit.location
             if stock := culprit.origin.stock_call:
                 location = point(culprit.frame, layer_call(culprit.frame, probe, stock[0]))
-            yield Finding(
+            finding = Finding(
                 rule="shared-draw",
                 family="pfor",
                 severity="error",
@@ -79,70 +92,49 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                 explanation="Its seed is in a variable that a loop would step on for each row. "
                 "pfor reads that variable once, and draws once.",
                 location=location,
-                story=(calls.vectorized_here(vectorization, trace),),
-                fixes=(*fixes, *calls.as_a_loop(call, probe, "Each row gets its own draw.")),
+                story=(pfor_calls.vectorized_here(vectorization, trace),),
                 function=key,
                 marks=(Mark("fault", node, location.brief),),
             )
+            yield offer(finding, partial(_with_tensorflow, found, trace, probe), loop)
 
 
-def _with_tensorflow(found: Sequence[tuple[NodeRef, calls.Culprit]], probe: Probe) -> Fix:
+def _with_tensorflow(found: Sequence[tuple[NodeRef, Culprit]], trace: Trace, probe: Probe) -> Fix:
     """All the draws or none, since one that stays needs the loop anyway."""
-    edits: list[Edit] = []
+    patch = Patch(program_of(trace, probe))
     for node, culprit in found:
-        syntax = syntax_of(culprit.frame.source)
-        tf, imports = names.tensorflow(syntax, probe)
-        swap = _dropout if culprit.origin.stock_call else _function
-        edits += [*imports, *swap(syntax, node, culprit, tf, probe)]
-    return Fix(
+        if stock := culprit.origin.stock_call:
+            _dropout(patch, layer_call(culprit.frame, probe, stock[0]), *stock, probe)
+        else:
+            _function(patch, culprit.frame, probe.graph(node.graph).node(node).outputs[0].dtype)
+    return patch.fix(
         "Draw with TensorFlow's own op",
-        "review",
         "Each row gets its own draw from the same distribution, and the rows still run at once. "
         "The numbers follow `tf.random.set_seed`, and not Keras's seed generator.",
-        tuple(dict.fromkeys(edits)),
     )
 
 
-def _dropout(
-    syntax: Syntax, node: NodeRef, culprit: calls.Culprit, tf: str, probe: Probe
-) -> list[Edit]:
-    assert culprit.origin.stock_call
-    key, layer = culprit.origin.stock_call
-    call = layer_call(culprit.frame, probe, key)
-    if layer.kind != "Dropout" or call is None or len(call.args) != 1 or len(call.keywords) != 1:
-        raise CannotEdit("the draw is inside another layer")
-    training = keyword(call, "training")
-    if not training or constant(training.value) is not True or not probe.pfor.is_elementwise(key):
-        raise CannotEdit("the line also serves inference, or the mask has its own shape")
-    rate = f"{syntax.text(call.func)}.rate"
-    return [
-        rewrite.replace(syntax, call.func, f"{tf}.nn.dropout"),
-        rewrite.replace(syntax, training, rate),
-    ]
+def _dropout(patch: Patch, call: ast.Call | None, key: int, layer: Layer, probe: Probe) -> None:
+    if layer.kind != "Dropout" or call is None or not probe.pfor.is_elementwise(key):
+        raise Refusal(f"the draw is inside the layer `{layer.name}`")
+    given = replace_call.bind(patch.program, call, "inputs training")
+    if syntax.literal(given["training"]) is not True:
+        raise Refusal(f"{syntax.brief(call)} also serves inference")
+    template = "{tf}.nn.dropout({x}, {layer}.rate)"
+    replace_call.substitute(patch, call, template, x=given["inputs"], layer=call.func)
 
 
-def _function(
-    syntax: Syntax, node: NodeRef, culprit: calls.Culprit, tf: str, probe: Probe
-) -> list[Edit]:
-    edits: list[Edit] = []
-    dtype = probe.graph(node.graph).node(node).outputs[0].dtype
-    for call in syntax.calls_at(culprit.frame.line):
-        symbol = names.resolve(syntax, call.func, probe)
-        if symbol is None or not symbol.module.startswith("keras.src.random"):
-            continue
-        if symbol.name == "dropout" and len(call.args) <= 2 and argument(call, 1, "rate"):
-            twin = "nn.dropout"
-        elif len(call.args) <= _TWINS.get(symbol.name, -1) and _has_plain_type(call, dtype):
-            twin = f"random.{symbol.name}"
-        else:
-            raise CannotEdit("TensorFlow has no twin with these arguments")
-        edits.append(rewrite.replace(syntax, call.func, f"{tf}.{twin}"))
-        edits += rewrite.remove_keyword(syntax, call, "seed")
-    if not edits:
-        raise CannotEdit("a library makes the draw")
-    return edits
-
-
-def _has_plain_type(call: ast.Call, dtype: str) -> bool:
-    """Keras's default follows `floatx`."""
-    return dtype == "float32" or keyword(call, "dtype") is not None
+def _function(patch: Patch, frame: Frame, dtype: str) -> None:
+    program = patch.program
+    draws = {c: api for c in syntax.calls_at(frame) if (api := symbols.called(program, c, *_TWINS))}
+    if not draws:
+        raise Refusal("TensorFlow has no function for the same draw")
+    for call, api in draws.items():
+        twin, required, optional = _TWINS[api]
+        given = replace_call.bind(program, call, required, optional)
+        if dtype != "float32" and "dtype" not in given and "shape" in given:
+            raise Refusal(f"{syntax.brief(call)} takes its dtype from Keras's settings")
+        patch.replace(call.func, f"{patch.tf(call)}.{twin}")
+        replace_call.remove_arguments(patch, call, "seed")
+        if inputs := syntax.keyword(call, "inputs"):
+            patch.replace(inputs, f"x={patch.quote(inputs.value)}")

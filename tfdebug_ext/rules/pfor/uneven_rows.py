@@ -32,6 +32,10 @@ result = tf.vectorized_map(wet_day_total, weeks)
 
 The rewrites are those of `fallback-loop`; this one is `safe`. Otherwise the rows run in
 `tf.map_fn`, which returns a ragged tensor where the results themselves differ in length.
+
+## By hand
+
+Keep every row at its full length, and use a mask.
 """
 
 from __future__ import annotations
@@ -44,9 +48,9 @@ from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.pfor import vectorizing
-from tfdebug_ext.rules.support import pfor_calls as calls
-from tfdebug_ext.rules.support.common import offer, severity_of
+from tfdebug_ext.rules.support import pfor_calls, vectorizing
+from tfdebug_ext.rules.support.common import severity_of
+from tfdebug_ext.rules.support.goals import offer
 
 _SHAPES = re.compile(r"Incompatible shapes during merge: (\S+) vs\. (\S+)|unequal shapes")
 
@@ -56,12 +60,13 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         key, call = vectorization.function, vectorization.call
         failure = trace.failure_of(key)
         shapes = _SHAPES.search(failure.message) if failure else None
-        if failure and shapes and (fallback := calls.failed_fallback(vectorization, trace)):
+        if failure and shapes and (fallback := pfor_calls.failed_fallback(vectorization, trace)):
             culprit = vectorizing.culprit(fallback, key, trace, probe)
             seen = f", such as {shapes[1]} and {shapes[2]}" if shapes[1] else ""
             mapped = call is not None and call.api == "vectorized_map"
-            loop = offer(partial(calls.map_fn, call, probe, ragged=True)) if call and mapped else ()
-            yield Finding(
+            rewrite = partial(vectorizing.rewrite, fallback, vectorization, trace, probe)
+            loop = partial(pfor_calls.as_a_loop, call, trace, probe, ragged=True)
+            finding = Finding(
                 rule="uneven-rows",
                 family="pfor",
                 severity=severity_of(failure),
@@ -69,9 +74,9 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                 explanation=f"pfor stacks the result of `{fallback.op}` for all rows into one "
                 f"tensor, but their shapes differ{seen}.",
                 location=culprit.location,
-                story=(calls.vectorized_here(vectorization, trace),),
-                fixes=(*vectorizing.rewrites(fallback, vectorization, probe), *loop),
+                story=(pfor_calls.vectorized_here(vectorization, trace),),
                 function=key,
                 marks=(Mark("fault", fallback.loop, culprit.location.brief),),
                 explains=(failure.key,),
             )
+            yield offer(finding, rewrite, loop if mapped else None)

@@ -29,6 +29,11 @@ result = tape.batch_jacobian(y, x)
 ## Fix safety
 
 `review`: there is a jacobian where there were zeros.
+
+## By hand
+
+Call `tape.watch` on the source at the start of the tape's block, and compute the target inside that
+block.
 """
 
 from __future__ import annotations
@@ -37,16 +42,18 @@ import ast
 from collections.abc import Iterator
 from functools import partial
 
-from tfdebug_ext.edits import blocks, rewrite
-from tfdebug_ext.edits.rewrite import CannotEdit
-from tfdebug_ext.edits.syntax import Syntax, argument, dotted, stores
+from tfdebug_ext.analysis import arguments, dataflow, flow, scopes, syntax
+from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.model.vectorization import Call
-from tfdebug_ext.rules.support import pfor_calls as calls
-from tfdebug_ext.rules.support.common import offer
+from tfdebug_ext.refactor import normalize
+from tfdebug_ext.refactor.patch import Patch
+from tfdebug_ext.refactor.refusal import Refusal
+from tfdebug_ext.rules.support import pfor_calls
+from tfdebug_ext.rules.support.goals import offer, program_of
 
 _WHY = {
     "source": "The tape does not watch the source. It watches only trainable variables, unless it "
@@ -56,58 +63,56 @@ _WHY = {
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
+    program = program_of(trace, probe)
     for call in probe.pfor.calls():
         if call.failed or call.unrecorded is None:
             continue
         # A constant, such as a linear function's gradient, is not recorded either, and rightly so.
-        if call.unrecorded == "source" or _comes_late(call, probe):
-            yield Finding(
+        if call.unrecorded == "source" or _comes_late(program, call):
+            finding = Finding(
                 rule="unrecorded-jacobian",
                 family="pfor",
                 severity="error",
                 message="`batch_jacobian` returns only zeros here",
                 explanation=_WHY[call.unrecorded],
-                location=calls.locate(call, trace, probe),
-                fixes=offer(partial(_watch, call, probe)) if call.unrecorded == "source" else (),
+                location=pfor_calls.locate(call, trace, probe),
                 function=call.function,
+            )
+            yield offer(
+                finding, partial(_watch, program, call) if call.unrecorded == "source" else None
             )
 
 
-def _block(call: Call, probe: Probe) -> tuple[Syntax, ast.Call, ast.With]:
-    (syntax, node), (opened_in, tape) = calls.in_source(call, probe), calls.tape_of(call, probe)
-    block = opened_in.statement_of(tape)
-    if opened_in is not syntax or not isinstance(block, ast.With):
-        raise CannotEdit("the tape is opened somewhere else")
-    if syntax.scope_of(block) is not syntax.scope_of(node):
-        raise CannotEdit("the tape is passed to another function")
-    return syntax, node, block
+def _block(program: Program, call: Call) -> tuple[ast.Call, ast.With]:
+    node, block = pfor_calls.in_source(program, call), pfor_calls.tape_of(program, call)
+    opened = syntax.statement_of(block)
+    if not isinstance(opened, ast.With) or scopes.scope_of(opened) is not scopes.scope_of(node):
+        raise Refusal("the tape is opened in another function")
+    return node, opened
 
 
-def _comes_late(call: Call, probe: Probe) -> bool:
+def _comes_late(program: Program, call: Call) -> bool:
     try:
-        syntax, node, block = _block(call, probe)
-    except CannotEdit:
+        node, block = _block(program, call)
+    except Refusal:
         return False
-    if (target := argument(node, 0, "target")) is None or syntax.contains(block, node):
+    target = arguments.argument(program, node, "target", 0)
+    made = dataflow.expression_for(program, target) if target else None
+    if made is None or syntax.contains(block, made) or not flow.can_precede(block, made):
         return False
-    if not isinstance(target, ast.Name):
-        return isinstance(target, ast.Call | ast.BinOp) or ":" in syntax.text(target)
-    bound = (name.lineno for name in stores(syntax.scope_of(node), target.id))
-    return any((block.end_lineno or 0) < line < node.lineno for line in bound)
+    return isinstance(made, ast.Call | ast.BinOp) or ":" in syntax.text(made)
 
 
-def _watch(call: Call, probe: Probe) -> Fix | None:
-    syntax, node, block = _block(call, probe)
-    source = argument(node, 1, "source")
-    name, tape = source and dotted(source), dotted(getattr(node.func, "value", node))
-    if not isinstance(name, str) or not tape:
-        return None
-    line = [f"{tape}.watch({name})"]
-    binders = [s for s in block.body if name in blocks.writes_of(s)]
-    if binders:
-        edit = rewrite.insert_after(syntax, binders[-1], line)
-    else:
-        edit = rewrite.insert_before(syntax, block.body[0], line)
-    return Fix(
-        "Have the tape watch it", "review", "There is a jacobian where there were zeros.", (edit,)
-    )
+def _watch(program: Program, call: Call) -> Fix:
+    patch, (node, block) = Patch(program), _block(program, call)
+    source, tape = arguments.argument(program, node, "source", 1), getattr(node.func, "value", None)
+    if not (source and syntax.dotted(source) and syntax.dotted(tape)):
+        raise Refusal("the source or the tape has no name")
+    line = f"{syntax.dotted(tape)}.watch({syntax.dotted(source)})"
+    defined = dataflow.definitions(program, source) if isinstance(source, ast.Name) else []
+    inside = [definition for definition in defined if syntax.contains(block.body, definition)]
+    for definition in inside:
+        normalize.after_binding(patch, definition, line)
+    if not inside:
+        patch.insert_before(block.body[0], line)
+    return patch.fix("Have the tape watch it", "There is a jacobian where there were zeros.")

@@ -44,34 +44,37 @@ result = tf.function(lambda clips: tf.vectorized_map(gradient, clips))(tf.ones((
 | Cause | Fix |
 | --- | --- |
 | A recurrent layer | `MaskedLSTM` or `MaskedGRU`, `safe`. `unroll=True` for up to 32 steps, `review`, because the layer then refuses sequences of unknown length |
-| `if`, `tf.cond`, `tf.switch_case` | `tf.where`, `safe`. An arm that can give NaN reads guarded inputs, so no derivative changes. Not where an arm has an effect or may raise |
+| `if`, `tf.cond`, `tf.switch_case` | `tf.where`, `review`, because every arm then runs. An arm that can give NaN reads guarded inputs, so no derivative changes. Not where an arm has an effect or may raise |
 | `tf.map_fn` | `tf.vectorized_map`, `safe` |
 | `tf.scan`, or `for` over `tf.range` | Unrolled, for up to 32 steps, `review` |
 | A growing `TensorArray` | Its size, as under `growing-tensorarray` |
 | `TensorArray.concat` | `stack` and a reshape, `review` |
 | Any | Last of all, a loop over the rows: `experimental_use_pfor=False` or `tf.map_fn`, `safe` |
+
+## By hand
+
+Replace the loop or the branch by ops on whole tensors, or run the rows in a loop, with `tf.map_fn`
+or `experimental_use_pfor=False`.
 """  # noqa: E501
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from tfdebug_ext.model.finding import Finding, Step
-from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Graph, Mark, NodeRef
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Location
 from tfdebug_ext.model.trace import Failure, Function, Trace
 from tfdebug_ext.model.vectorization import Vectorization
-from tfdebug_ext.rules.loop.sizing import sized_array
-from tfdebug_ext.rules.pfor import selecting, unrolling
-from tfdebug_ext.rules.support import pfor_calls as calls
-from tfdebug_ext.rules.support import recurrent
-from tfdebug_ext.rules.support.common import call_named, innermost, keys, offer, point, severity_of
+from tfdebug_ext.rules.support import pfor_calls, recurrent, variant_goals
+from tfdebug_ext.rules.support.common import call_named, innermost, keys, point, severity_of
 from tfdebug_ext.rules.support.compilations import compilations
-from tfdebug_ext.rules.support.tensor_lists import growing_arrays
+from tfdebug_ext.rules.support.goals import Goal, first, offer
+from tfdebug_ext.rules.support.pfor_calls import is_stacked_list
+from tfdebug_ext.rules.support.tensor_lists import growing_arrays, sized
 
 _SAVED = (
     "A loop or branch keeps the values that its gradient needs in a variant tensor, and to run "
@@ -94,14 +97,9 @@ _CAUSES = {
 class _Cause:
     subject: str
     location: Location
-    fixes: tuple[Fix, ...] = ()
+    goals: Sequence[Goal] = ()
     story: tuple[Step, ...] = ()
     node: NodeRef | None = None
-
-
-def is_stacked_list(node: NodeRef, graph: Graph, probe: Probe) -> bool:
-    """Is this a list of lists that pfor made?"""
-    return graph.node(node).op.startswith("TensorList") and probe.origin(node).vectorized
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
@@ -142,16 +140,16 @@ def _finding(
     probe: Probe,
 ) -> Finding:
     function = trace.by_key[vectorization.function]
-    culprit, graph = calls.culprit(node, function.key, trace, probe), probe.graph(function.key)
+    culprit, graph = pfor_calls.culprit(node, function.key, trace, probe), probe.graph(function.key)
     cause = (
         _layer(culprit, function, trace, probe)
         or _array(culprit, function, graph, trace, probe)
         or _branch(culprit, function, trace, probe)
-        or _loop(culprit, graph, probe)
+        or _loop(culprit, graph, trace, probe)
     )
     shown = node if node.graph in graph.parts else cause.node
-    here = [calls.vectorized_here(vectorization, trace)] * bool(vectorization.stack)
-    return Finding(
+    here = [pfor_calls.vectorized_here(vectorization, trace)] * bool(vectorization.stack)
+    finding = Finding(
         rule="variant-stack",
         family="pfor",
         severity=severity_of(failure),
@@ -160,21 +158,20 @@ def _finding(
         explanation=reason,
         location=cause.location,
         story=(*cause.story, *here),
-        fixes=(*cause.fixes, *calls.as_a_loop(vectorization.call, probe)),
         predicted=failure is None and function.predicted,
         function=function.key,
         marks=(Mark("variant", shown, cause.location.brief),) if shown else (),
         explains=keys(failure),
     )
+    return offer(
+        finding, *cause.goals, partial(pfor_calls.as_a_loop, vectorization.call, trace, probe)
+    )
 
 
-def _layer(culprit: calls.Culprit, function: Function, trace: Trace, probe: Probe) -> _Cause | None:
-    looped = [
-        call
-        for call in trace.layer_calls
-        if call.function == function.key and call.vectorized and not call.layer.setting("unroll")
-        if not call.layer.kind.startswith("Masked")
-    ]
+def _layer(
+    culprit: pfor_calls.Culprit, function: Function, trace: Trace, probe: Probe
+) -> _Cause | None:
+    looped = recurrent.vectorized_loops(function.key, trace)
     guilty = next((call for call in looped if call.key == culprit.origin.layer_call), None)
     if guilty is None and culprit.is_vague:
         guilty = next(iter(looped), None)  # `tf_keras` runs its loop in a function of its own.
@@ -186,7 +183,7 @@ def _layer(culprit: calls.Culprit, function: Function, trace: Trace, probe: Prob
     return _Cause(
         f"the {guilty.layer.kind} layer `{guilty.layer.name}`",
         recurrent.locate(guilty, trace, probe),
-        offer(
+        (
             partial(recurrent.masked, gated if guilty in gated else [guilty], trace, probe),
             partial(recurrent.unrolled, stock if guilty in stock else [guilty], trace, probe),
         ),
@@ -196,25 +193,25 @@ def _layer(culprit: calls.Culprit, function: Function, trace: Trace, probe: Prob
 
 
 def _array(
-    culprit: calls.Culprit, function: Function, graph: Graph, trace: Trace, probe: Probe
+    culprit: pfor_calls.Culprit, function: Function, graph: Graph, trace: Trace, probe: Probe
 ) -> _Cause | None:
     origin = culprit.origin
     if origin.op == "TensorListConcatV2":
-        fixes = offer(partial(unrolling.stacked, culprit.frame, graph, probe))
-        return _Cause("`TensorArray.concat`", culprit.location, fixes)
+        goal = partial(variant_goals.stacked, culprit.frame, graph, trace, probe)
+        return _Cause("`TensorArray.concat`", culprit.location, [goal])
     for array in growing_arrays(function, graph, probe) if origin.op == "TensorListSetItem" else ():
         if probe.origin(array.write).stack == origin.stack:
             made = innermost(probe.origin(array.made).stack, trace, function)
             return _Cause(
                 "a growing `TensorArray`",
                 point(made, call_named(made, probe, "TensorArray")),
-                offer(partial(sized_array, made, origin.stack, array.element, probe)),
+                [partial(sized, made, origin.stack, array.element, trace, probe)],
             )
     return None
 
 
 def _branch(
-    culprit: calls.Culprit, function: Function, trace: Trace, probe: Probe
+    culprit: pfor_calls.Culprit, function: Function, trace: Trace, probe: Probe
 ) -> _Cause | None:
     if "While" in culprit.origin.op or culprit.origin.op.startswith("TensorList"):
         return None
@@ -231,14 +228,12 @@ def _branch(
         return None
     # Each would fail in turn. One that cannot go with the branch around it goes before it.
     rest = [b for b in reversed(traced) if b.has_variants and b is not guilty[0]]
-    fixes = offer(
-        *(partial(selecting.selected, [first, *rest], probe) for first in (*guilty, *rest))
-    )
+    goals = (partial(variant_goals.selected, [b, *rest], trace, probe) for b in (*guilty, *rest))
     subject = f"`{culprit.name}`" if culprit.name and "cond" in culprit.name else "this branch"
-    return _Cause(subject, location, fixes[:1])
+    return _Cause(subject, location, [first(*goals)])
 
 
-def _loop(culprit: calls.Culprit, graph: Graph, probe: Probe) -> _Cause:
+def _loop(culprit: pfor_calls.Culprit, graph: Graph, trace: Trace, probe: Probe) -> _Cause:
     kind = "loop" if "While" in culprit.origin.op else "line"
-    fixes = offer(partial(unrolling.without_loop, culprit.frame, graph, probe))
-    return _Cause(f"`{culprit.name}`" if culprit.name else f"this {kind}", culprit.location, fixes)
+    goal = partial(variant_goals.without_loop, culprit.frame, graph, trace, probe)
+    return _Cause(f"`{culprit.name}`" if culprit.name else f"this {kind}", culprit.location, [goal])

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from tfdebug_ext.analysis import symbols, syntax
 from tfdebug_ext.analysis.program import Program
-from tfdebug_ext.edits.rewrite import CannotEdit
-from tfdebug_ext.model.faults import own_fault
 from tfdebug_ext.model.finding import Severity
-from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Origin, Probe
 from tfdebug_ext.model.source import Frame, Location, Stack
 from tfdebug_ext.model.trace import Failure, Function, Trace
@@ -82,17 +79,3 @@ def severity_of(failure: Failure | None) -> Severity:
 
 def keys(failure: Failure | None) -> tuple[int, ...]:
     return (failure.key,) if failure else ()
-
-
-def offer(*builders: Callable[[], Fix | None]) -> tuple[Fix, ...]:
-    """The fixes that can be written for this code."""
-    fixes = []
-    for build in builders:
-        try:
-            if fix := build():
-                fixes.append(fix)
-        except CannotEdit:
-            continue
-        except Exception as error:
-            own_fault(error)  # The finding stands without this fix.
-    return tuple(fixes)

@@ -10,8 +10,9 @@ from tfdebug_ext.model.finding import Severity
 from tfdebug_ext.model.graph import Graph, NodeRef
 from tfdebug_ext.model.probe import Blocker, BlockerKind, Probe
 from tfdebug_ext.model.trace import Failure, Function, Trace
+from tfdebug_ext.rules.support import switches
 from tfdebug_ext.rules.support.common import severity_of
-from tfdebug_ext.rules.xla import switches
+from tfdebug_ext.rules.support.goals import program_of
 
 _EXAMINED: weakref.WeakKeyDictionary[Trace, list[Compilation]] = weakref.WeakKeyDictionary()
 
@@ -74,10 +75,9 @@ def compilations(trace: Trace, probe: Probe) -> list[Compilation]:
 def _of_function(function: Function, trace: Trace, probe: Probe) -> Iterator[Compilation]:
     failure = trace.failure_of(function.key)
     refusal = failure if failure and failure.phase == "compiling" else None
-    if function.predicted and trace.target == "gpu":
-        found = switches.keras_compile(next(reversed(function.called_from), None), trace)
-        if switches.is_switched_off(found):
-            return
+    by_keras = function.predicted and trace.target_facts.keras_compiles
+    if by_keras and switches.is_switched_off(program_of(trace, probe), function):
+        return
     for index, graph in enumerate(compiled_graphs(function, probe.graph(function.key))):
         nested = graph.key != function.key and probe.definition(graph.key)
         name = graph.name if nested else function.name
@@ -96,11 +96,11 @@ def _of_function(function: Function, trace: Trace, probe: Probe) -> Iterator[Com
 def _why(name: str, function: Function, graph: Graph, trace: Trace, probe: Probe) -> str:
     if trace.target == "aot":
         return f"tfcompile would hand {name} to XLA, knowing only the shapes of its arguments"
-    if function.predicted and trace.target == "gpu":
+    if function.predicted and trace.target_facts.keras_compiles:
         return f"When Keras sees a GPU, it compiles {name} with XLA by itself"
     if function.predicted:
         return f"{name} runs as it is, but would be compiled under `jit_compile=True`"
-    flag = switches.flag_location(probe.definition(graph.key), trace)
+    flag = switches.flag_location(program_of(trace, probe), probe.definition(graph.key))
     return f"{name} is compiled" + (f" (asked for at {flag.brief})" if flag else "")
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
 from tfdebug_ext.analysis.program import Program
@@ -26,13 +27,13 @@ def program_of(trace: Trace, probe: Probe) -> Program:
     return _PROGRAMS[trace]
 
 
-def offer(finding: Finding, *goals: Goal) -> Finding:
+def offer(finding: Finding, *goals: Goal | None) -> Finding:
     """Returns the finding with the fix of each goal that can be reached, best first.
 
     If none can, the finding tells the first goal's reason.
     """
     fixes, refusals = list(finding.fixes), []
-    for goal in goals:
+    for goal in filter(None, goals):
         try:
             if (fix := goal()) and fix not in fixes:
                 fixes.append(fix)
@@ -63,3 +64,9 @@ def first(*goals: Goal) -> Goal:
         return None
 
     return reach
+
+
+def is_reached(goal: Goal) -> bool:
+    with suppress(Refusal):
+        return goal() is not None
+    return False

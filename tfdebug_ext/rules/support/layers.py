@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from tfdebug_ext.analysis import arguments, calls, dataflow, scopes, symbols, syntax
 from tfdebug_ext.analysis.program import Program
-from tfdebug_ext.edits.syntax import Syntax, syntax_of
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Layer, Trace
 from tfdebug_ext.rules.support.goals import program_of
@@ -20,10 +19,6 @@ class Construction(NamedTuple):
     """The call that is given the layer's arguments."""
     named: list[ast.expr]
     """Where its class is named. That is elsewhere if the call is of a parameter."""
-
-    @property
-    def syntax(self) -> Syntax:
-        return syntax_of(syntax.source_of(self.call))
 
 
 def constructions(call: int, layer: Layer, trace: Trace, probe: Probe) -> list[Construction]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from tfdebug_ext.analysis import syntax
 from tfdebug_ext.model.graph import NodeRef
 from tfdebug_ext.model.probe import Origin, Probe
 from tfdebug_ext.model.source import Frame, Location
@@ -12,14 +13,14 @@ from tfdebug_ext.rules.support.common import innermost, written
 from tfdebug_ext.rules.support.layers import constructions
 
 
-class Place(NamedTuple):
+class OpPlace(NamedTuple):
     subject: str
     location: Location
     frame: Frame
     origin: Origin
 
 
-def place_of(node: NodeRef, function: Function, trace: Trace, probe: Probe) -> Place:
+def place_of(node: NodeRef, function: Function, trace: Trace, probe: Probe) -> OpPlace:
     """The forward line, or the line that built the Keras layer that made the op."""
     origin = probe.origin(node)
     frame = innermost(origin.stack, trace, function)
@@ -33,5 +34,5 @@ def place_of(node: NodeRef, function: Function, trace: Trace, probe: Probe) -> P
         key, layer = origin.stock_call
         subject = f"the {layer.kind} layer `{layer.name}`"
         if built := constructions(key, layer, trace, probe):
-            location = built[0].syntax.location(built[0].call)
-    return Place("the gradient of " * origin.gradient + subject, location, frame, origin)
+            location = syntax.location(built[0].call)
+    return OpPlace("the gradient of " * origin.gradient + subject, location, frame, origin)

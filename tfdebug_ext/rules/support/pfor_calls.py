@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import ast
 from dataclasses import dataclass
-from functools import partial
 
-from tfdebug_ext.edits import names, rewrite
-from tfdebug_ext.edits.rewrite import CannotEdit
-from tfdebug_ext.edits.syntax import Syntax, argument, keyword, last_name, syntax_of
+from tfdebug_ext.analysis import arguments, symbols, syntax
+from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.finding import Step
-from tfdebug_ext.model.fix import Edit, Fix
-from tfdebug_ext.model.graph import NodeRef
+from tfdebug_ext.model.fix import Fix
+from tfdebug_ext.model.graph import Graph, NodeRef
 from tfdebug_ext.model.probe import Origin, Probe
 from tfdebug_ext.model.source import Frame, Location
 from tfdebug_ext.model.trace import Failure, Trace
 from tfdebug_ext.model.vectorization import Call, Fallback, Vectorization
-from tfdebug_ext.rules.support.common import innermost, offer, point, written
+from tfdebug_ext.refactor import replace_call
+from tfdebug_ext.refactor.patch import Patch
+from tfdebug_ext.refactor.refusal import Refusal
+from tfdebug_ext.rules.support.common import innermost, point, written
+from tfdebug_ext.rules.support.goals import program_of
 
 FLAG = "experimental_use_pfor"
 
@@ -54,26 +56,36 @@ def culprit(node: NodeRef, function: int, trace: Trace, probe: Probe) -> Culprit
     return Culprit(origin, frame, None if driver else name, location)
 
 
-def _named(frame: Frame, name: str, probe: Probe) -> list[ast.Call]:
-    syntax = syntax_of(frame.source)
-    found = [
-        call
-        for call in syntax.calls_at(frame.line)
-        if last_name(call.func) == name or names.is_call_of(syntax, call, probe, "tensorflow", name)
-    ]
+def _named(program: Program, frame: Frame, name: str) -> list[ast.Call]:
+    def is_it(call: ast.Call) -> bool:
+        found = symbols.symbol(program, call.func)
+        return name in (syntax.last_name(call.func), found and found.name)
+
+    found = list(filter(is_it, syntax.calls_at(frame)))
     return [call for call in found if frame.line in (call.lineno, call.func.end_lineno)] or found
 
 
-def in_source(call: Call, probe: Probe) -> tuple[Syntax, ast.Call]:
-    found = _named(call.stack[-1], call.api, probe) if call.stack else []
+def in_source(program: Program, call: Call) -> ast.Call:
+    found = _named(program, call.stack[-1], call.api) if call.stack else []
     if len(found) != 1:
-        raise CannotEdit("a library makes the call, or the line has several")
-    return syntax_of(call.stack[-1].source), found[0]
+        raise Refusal(f"a library calls `{call.api}`, or the line calls it several times")
+    return found[0]
 
 
 def locate(call: Call, trace: Trace, probe: Probe) -> Location:
     frame = innermost(call.stack, trace)
-    return point(frame, next(reversed(_named(frame, call.api, probe)), None))
+    return point(frame, next(reversed(_named(program_of(trace, probe), frame, call.api)), None))
+
+
+def is_write(op: str) -> bool:
+    return op.startswith(
+        ("Assign", "ResourceScatter", "ResourceApply", "ResourceStridedSliceAssign")
+    )
+
+
+def is_stacked_list(node: NodeRef, graph: Graph, probe: Probe) -> bool:
+    """Is this a list of lists that pfor made?"""
+    return graph.node(node).op.startswith("TensorList") and probe.origin(node).vectorized
 
 
 def vectorized_here(vectorization: Vectorization, trace: Trace) -> Step:
@@ -108,77 +120,57 @@ def failure_of(call: Call, trace: Trace) -> Failure | None:
     return next((f for f in eager if f.stack[: len(call.stack)] == call.stack), None)
 
 
-def tape_of(call: Call, probe: Probe) -> tuple[Syntax, ast.Call]:
-    """The `GradientTape(...)` of a jacobian."""
+def tape_of(program: Program, call: Call) -> ast.Call:
+    """Returns the `GradientTape(...)` of a jacobian."""
     if not call.tape:
-        raise CannotEdit("the tape was opened before the check")
-    syntax, found = syntax_of(call.tape[-1].source), _named(call.tape[-1], "GradientTape", probe)
+        raise Refusal("the tape was opened before the check")
+    found = _named(program, call.tape[-1], "GradientTape")
     if len(found) > 1:
-        method = in_source(call, probe)[1].func
-        wanted = last_name(method.value) if isinstance(method, ast.Attribute) else None
-        items = [(tape, syntax.parent(tape)) for tape in found]
+        wanted = syntax.last_name(getattr(in_source(program, call).func, "value", None))
+        names = (getattr(syntax.parent(tape), "optional_vars", None) for tape in found)
         found = [
-            tape
-            for tape, item in items
-            if isinstance(item, ast.withitem)
-            and item.optional_vars
-            and last_name(item.optional_vars) == wanted
+            t for t, name in zip(found, names, strict=True) if syntax.last_name(name) == wanted
         ]
     if len(found) != 1:
-        raise CannotEdit("the tape is made somewhere else")
-    return syntax, found[0]
+        raise Refusal("the tape is made somewhere else")
+    return found[0]
 
 
-def persistent_tape(call: Call, probe: Probe) -> list[Edit]:
-    syntax, tape = tape_of(call, probe)
-    if tape.args:
-        return [rewrite.replace(syntax, tape.args[0], "True")]
-    return rewrite.set_keyword(syntax, tape, "persistent", "True")
+def make_persistent(patch: Patch, call: Call) -> None:
+    replace_call.set_argument(patch, tape_of(patch.program, call), "persistent", "True", 0)
 
 
-def as_a_loop(call: Call | None, probe: Probe, effect: str = "") -> tuple[Fix, ...]:
+def as_a_loop(
+    call: Call | None, trace: Trace, probe: Probe, effect: str = "", ragged: bool = False
+) -> Fix | None:
     """The last resort. `effect` says what changes, where the results do."""
     if call is None:
-        return ()
-    if call.api == "vectorized_map":
-        return offer(partial(map_fn, call, probe, effect))
-    return offer(partial(_switch_off, call, probe))
-
-
-def _switch_off(call: Call, probe: Probe) -> Fix:
-    syntax, node = in_source(call, probe)
-    if len(node.args) > 4:
-        raise CannotEdit("the flag is passed by position")
-    edits = rewrite.set_keyword(syntax, node, FLAG, "False")
-    if call.eager and not call.persistent:
-        edits += persistent_tape(call, probe)
-    return Fix(
-        f"Take this jacobian row by row with `{FLAG}=False`",
-        "safe",
-        "The same jacobian. The backward pass runs once for each row, which is slower.",
-        tuple(edits),
-    )
-
-
-def map_fn(call: Call, probe: Probe, effect: str = "", ragged: bool = False) -> Fix:
-    syntax, node = in_source(call, probe)
-    tf, edits = names.tensorflow(syntax, probe)
-    signature = probe.pfor.map_signature(call.key, tf, ragged)
-    if signature is None or len(node.args) > 2 or argument(node, 1, "elems") is None:
-        raise CannotEdit("`map_fn` would not take these arguments or results")
-    edits = [*edits, rewrite.replace(syntax, node.func, f"{tf}.map_fn")]
-    unwanted = [k for name in ("fallback_to_while_loop", "warn") if (k := keyword(node, name))]
-    if signature and unwanted:
-        edits.append(rewrite.replace(syntax, unwanted.pop(), f"fn_output_signature={signature}"))
+        return None
+    patch = Patch(program_of(trace, probe))
+    node = in_source(patch.program, call)
+    if call.api != "vectorized_map":
+        replace_call.set_argument(patch, node, FLAG, "False", 4)
+        if call.eager and not call.persistent:
+            make_persistent(patch, call)
+        return patch.fix(
+            f"Take this jacobian row by row with `{FLAG}=False`",
+            "The same jacobian. The backward pass runs once for each row, which is slower.",
+            exact=True,
+        )
+    tf = patch.tf(node)
+    if (signature := probe.pfor.map_signature(call.key, tf, ragged)) is None:
+        raise Refusal(f"`{tf}.map_fn` cannot return these results")
+    if len(arguments.arguments(patch.program, node).positional) > 2:
+        raise Refusal(f"`{tf}.map_fn` does not take these arguments")
+    patch.replace(node.func, f"{tf}.map_fn")
+    given = [name for name in ("fallback_to_while_loop", "warn") if syntax.keyword(node, name)]
+    if signature and given:
+        replace_call.exchange_argument(patch, node, given.pop(), {"fn_output_signature": signature})
     elif signature:
-        edits += rewrite.set_keyword(syntax, node, "fn_output_signature", signature)
-    if len(unwanted) > 1:
-        raise CannotEdit("two removals would overlap")
-    for given in unwanted:
-        edits += rewrite.remove_keyword(syntax, node, given.arg or "")
-    return Fix(
+        replace_call.set_argument(patch, node, "fn_output_signature", signature)
+    replace_call.remove_arguments(patch, node, *given)
+    return patch.fix(
         f"Run the rows in a loop with `{tf}.map_fn`",
-        "review" if effect else "safe",
         f"{effect or 'The same results.'} The rows run one after another, which is slower.",
-        tuple(edits),
+        exact=not effect,
     )

@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tfdebug_ext.edits import names, statements
-from tfdebug_ext.edits.syntax import Syntax, dotted
 from tfdebug_ext.model.finding import Finding, Step
 from tfdebug_ext.model.fix import Edit, Fix, Safety
 from tfdebug_ext.model.probe import Probe

@@ -1,13 +1,20 @@
-"""Finds, in a graph, the TensorArrays that are written past their first size."""
+"""The TensorArrays that a graph writes past their first size."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Graph, Node, NodeRef, Port, Shape
 from tfdebug_ext.model.probe import Probe
-from tfdebug_ext.model.trace import Function
+from tfdebug_ext.model.source import Frame, Stack
+from tfdebug_ext.model.trace import Function, Trace
+from tfdebug_ext.refactor import array_size
+from tfdebug_ext.refactor.patch import Patch
+from tfdebug_ext.refactor.refusal import Refusal
+from tfdebug_ext.rules.support.common import call_named
+from tfdebug_ext.rules.support.goals import program_of
 
 _PASSES_ON = ("Identity", "TensorListSetItem", "TensorListScatterIntoExistingList")
 
@@ -83,3 +90,21 @@ def _creation(
             part = graph.parts[caller.graph]
         else:
             return None, loops
+
+
+def sized(made: Frame, writing: Stack, element: Shape, trace: Trace, probe: Probe) -> Fix:
+    """The goal of a size for the array that is made on a line, and written under `writing`."""
+    patch = Patch(program_of(trace, probe))
+    creation = call_named(made, probe, "TensorArray")
+    if creation is None or not writing:
+        raise Refusal("a library makes or writes the array")
+    size, written = array_size.fix_size(patch, creation, writing, element)
+    if written is None:
+        effect = "The same results as without XLA: the loop fills every place."
+        return patch.fix(f"Give the array its size, `{size}`", effect, exact=True)
+    return patch.fix(
+        f"Give the array room for `{size}`, and trim it to what was written",
+        "The same values as without XLA. The trimmed length is known only at run time, so inside "
+        f"the compiled function index it from the front, with `{written} - 1` for the last entry: "
+        "XLA counts a negative index from the end of the untrimmed array.",
+    )

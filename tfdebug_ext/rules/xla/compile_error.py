@@ -45,24 +45,28 @@ result = drop_start(tf.zeros(4))
 
 ## Fix safety
 
-The split of `unsupported-op`, which is `safe` here.
+The split of `unsupported-op`. It is `review` here, because the function draws random numbers.
+
+## By hand
+
+Give the op sizes that are known when it is compiled, or run it outside the compiled function.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from functools import partial
 
 from tfdebug_ext.model.finding import Finding, Step
 from tfdebug_ext.model.graph import Graph, Mark, NodeRef
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.support.common import innermost, offer
+from tfdebug_ext.rules.support.common import innermost
 from tfdebug_ext.rules.support.compilations import compilations
+from tfdebug_ext.rules.support.goals import offer
 from tfdebug_ext.rules.support.op_places import place_of
+from tfdebug_ext.rules.support.split import outside_xla
 from tfdebug_ext.rules.support.tensor_lists import growing_arrays
-from tfdebug_ext.rules.xla.split import outside_xla
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
@@ -87,8 +91,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                 )
         elif blocker.kind == "abort":
             words = f"XLA crashes on it, which would end the kernel: {blocker.message}"
-        splits = node is not None and trace.target != "aot"
-        yield Finding(
+        finding = Finding(
             rule="compile-error",
             family="loop" if "While" in op or "TensorList" in op + blocker.message else "xla",
             severity=compilation.severity,
@@ -96,24 +99,17 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             explanation=f"{compilation.why}. {words}",
             location=location,
             story=tuple(story),
-            fixes=offer(partial(outside_xla, [node], compilation, trace, probe))
-            if node and splits
-            else (),
             predicted=compilation.predicted,
             function=function.key,
             marks=(Mark("unsupported", node, location.brief),) if node else (),
             explains=compilation.met(blocker),
         )
+        yield offer(finding, node and outside_xla([node], compilation, trace, probe))
 
 
 def _run_time_source(node: NodeRef, message: str, graph: Graph) -> NodeRef | None:
-    """The nearest random draw or variable behind the input that XLA's message names."""
-    slot = re.search(r"Input (\d+) to node", message)
-    nodes, inputs = graph.parts[node.graph].by_name, graph.node(node).inputs
-    pending = list(inputs[int(slot[1]) :][:1] if slot else inputs)
-    for port in pending:
-        if (source := nodes[port.node]).stateful:
-            return NodeRef(node.graph, source.name)
-        if source.op != "Shape":
-            pending += [earlier for earlier in source.inputs if earlier not in pending]
-    return None
+    """Returns the nearest random draw or variable behind the input that XLA's message names."""
+    slot, inputs = re.search(r"Input (\d+) to node", message), graph.node(node).inputs
+    named = (port.node for port in (inputs[int(slot[1]) :][:1] if slot else inputs))
+    behind = graph.parts[node.graph].ancestors(named, stop=lambda each: each.op == "Shape")
+    return next((NodeRef(node.graph, each.name) for each in behind if each.stateful), None)

@@ -38,23 +38,27 @@ result = log_prices(tf.constant([1.0, 2.0]))
 
 The split of `unsupported-op`: `safe` where the check stays in its place, `review` where it moves
 to the end of the function.
+
+## By hand
+
+Check the values before or after the call of the compiled function.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from functools import partial
+from functools import cache
 
 from tfdebug_ext.model.finding import Finding, Severity
 from tfdebug_ext.model.graph import Mark, NodeRef
 from tfdebug_ext.model.probe import Origin, Probe
 from tfdebug_ext.model.source import Location
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.support.common import offer
 from tfdebug_ext.rules.support.compilations import Compilation, compilations
+from tfdebug_ext.rules.support.goals import offer
 from tfdebug_ext.rules.support.op_places import place_of
-from tfdebug_ext.rules.xla.split import outside_xla
+from tfdebug_ext.rules.support.split import outside_xla
 
 CHECKS = ("Assert", "CheckNumerics", "CheckNumericsV2")
 MAX_CHECKS = 200
@@ -86,13 +90,12 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         for node in nodes:
             if node in own or not probe.origin(node).gradient:
                 by_line[place_of(node, function, trace, probe)[:2]].append(node)
-        splits = own and compilation.compiles and trace.target != "aot"
-        fixes = offer(partial(outside_xla, own, compilation, trace, probe)) if splits else ()
+        split = cache(outside_xla(own, compilation, trace, probe))
         for (subject, location), group in by_line.items():
             words = next((fired[node] for node in group if node in fired), None)
             mine = group[0] in own
             severity: Severity = "error" if words else "warning" if mine else "info"
-            yield Finding(
+            finding = Finding(
                 rule="ignored-check",
                 family="xla",
                 severity=severity,
@@ -102,8 +105,8 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                 "values pass with no error."
                 + (f" Plain TensorFlow says: {words}" if words else ""),
                 location=location,
-                fixes=fixes if mine else (),
                 predicted=function.predicted,
                 function=function.key if severity != "info" else None,
                 marks=tuple(Mark("fault", n, "never checked") for n in group if severity != "info"),
             )
+            yield offer(finding, split if mine and compilation.compiles else None)

@@ -23,6 +23,11 @@ result = embed(tf.constant([1, 2, 3]))
 ## Fix safety
 
 There is no fix: the data or the size is wrong, and only you know which.
+
+## By hand
+
+Correct the index or the size. If bad entries are meant, as for padding, clip them and mask the
+result.
 """
 
 from __future__ import annotations

@@ -35,6 +35,10 @@ result = last_token(tf.constant([5, 7, 0, 0]))
 
 `safe`: the results of plain TensorFlow. An index from the back becomes a `tf.gather`. For other
 ops, the statements from the mask to the op move outside XLA, as under `unsupported-op`.
+
+## By hand
+
+Index from the front, with `tf.shape` for the true size, or keep the full size and use a mask.
 """
 
 from __future__ import annotations
@@ -42,15 +46,19 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 
+from tfdebug_ext.analysis import syntax
 from tfdebug_ext.model.finding import Finding, Step
+from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Graph, Mark, Node, NodeRef
 from tfdebug_ext.model.probe import Divergence, Probe
+from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.support.common import offer
+from tfdebug_ext.refactor import indexing
+from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.rules.support.compilations import Compilation, compilations
+from tfdebug_ext.rules.support.goals import first, offer, program_of
 from tfdebug_ext.rules.support.op_places import place_of
-from tfdebug_ext.rules.xla import indexing
-from tfdebug_ext.rules.xla.split import outside_xla
+from tfdebug_ext.rules.support.split import outside_xla
 
 _SIZED_BY_DATA = ("Where", "Unique", "UniqueV2", "DynamicPartition", "NonMaxSuppressionV3")
 _READERS = ("StridedSlice", "Roll", "MirrorPad", "Unique", "UniqueV2", "ReverseSequence")
@@ -111,10 +119,10 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         function = compilation.function
         for node, source, shown in wrong_reads(compilation, probe):
             place, made = (place_of(ref, function, trace, probe) for ref in (node, source))
-            fixes = offer(partial(indexing.from_the_front, place.frame, probe))
-            if compilation.graph.node(node).op != "StridedSlice" or not fixes:
-                fixes = offer(partial(outside_xla, [source, node], compilation, trace, probe))
-            yield Finding(
+            indexes = compilation.graph.node(node).op == "StridedSlice"
+            goals = [partial(_from_the_front, place.frame, trace, probe)] * indexes
+            goal = first(*goals, outside_xla([source, node], compilation, trace, probe))
+            finding = Finding(
                 rule="reads-padding",
                 family="xla",
                 severity="error" if shown else "warning",
@@ -128,8 +136,17 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                 ),
                 location=place.location,
                 story=(Step("sized by the data here", made.location),),
-                fixes=fixes,
                 predicted=function.predicted,
                 function=function.key,
                 marks=(Mark("fault", node, f"reads padding: {place.location.brief}"),),
             )
+            yield offer(finding, goal)
+
+
+def _from_the_front(frame: Frame, trace: Trace, probe: Probe) -> Fix | None:
+    patch = Patch(program_of(trace, probe))
+    for item, axis, index in reversed(list(indexing.tensor_indices(patch.program, frame))):
+        if type(back := syntax.literal(index)) is int and back < 0:
+            indexing.to_gather(patch, item, axis, "{tf}.shape({x})[{a}] - {n}", a=axis, n=-back)
+    effect = "The same result as without XLA: `tf.shape` gives the true size."
+    return patch.fix("Count from the true end, with `tf.gather`", effect, True) if patch else None

@@ -35,8 +35,11 @@ result = [scale(1.0, t) for t in tf.range(6)]
 ## Fix safety
 
 `review`: `tf.gather` gives the same for an index inside the tensor, but does not count a negative
-one from the back. A size, such as that of `tf.range(n)`, gets no fix: make it a fixed maximum, and
-mask what is left over.
+one from the back. A size, such as that of `tf.range(n)`, gets no fix.
+
+## By hand
+
+Use a fixed size, and mask what is left over.
 """
 
 from __future__ import annotations
@@ -45,17 +48,20 @@ import ast
 from collections.abc import Iterator
 from functools import partial
 
-from tfdebug_ext.edits import blocks
-from tfdebug_ext.edits.syntax import find, parameters, syntax_of
+from tfdebug_ext.analysis import dataflow, scopes, syntax, types
 from tfdebug_ext.model.finding import Finding
+from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Graph, Mark, NodeRef
 from tfdebug_ext.model.probe import Probe
+from tfdebug_ext.model.python import TENSORS
 from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.support.common import offer
+from tfdebug_ext.refactor import indexing
+from tfdebug_ext.refactor.patch import Patch
+from tfdebug_ext.refactor.refusal import Refusal
 from tfdebug_ext.rules.support.compilations import compilations
+from tfdebug_ext.rules.support.goals import offer, program_of
 from tfdebug_ext.rules.support.op_places import place_of
-from tfdebug_ext.rules.xla import indexing
 
 MIN_VALUES = 5
 _SIZE_INPUTS = {
@@ -87,20 +93,6 @@ def _sized_by(graph: Graph, sources: set[str]) -> Iterator[NodeRef]:
             carrying.add(node.name)
 
 
-def _varying_names(frame: Frame, parameter: str | None) -> set[str]:
-    """The names that are computed from the argument. In a helper, any parameter may be."""
-    syntax = syntax_of(frame.source)
-    statement = syntax.statement_at(frame.line)
-    if statement is None or (function := syntax.function_of(statement)) is None:
-        return {parameter or ""}
-    given = set(parameters(function)) - {"self"}
-    varying = {parameter} if parameter and parameter in given else given
-    for assignment in find(function, ast.Assign):
-        if blocks.reads_of(assignment) & varying and "shape" not in syntax.text(assignment):
-            varying |= blocks.writes_of(assignment)
-    return varying
-
-
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
     for compilation in compilations(trace, probe):
         function = compilation.function
@@ -118,10 +110,8 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             for node, place in places.items():
                 if place.origin.gradient and node != nodes[0]:
                     continue
-                varying = _varying_names(place.frame, argument.parameter)
-                fix = partial(indexing.at_run_time, place.frame, varying, probe)
-                fixes = offer(fix) if place.origin.op == "StridedSlice" else ()
-                yield Finding(
+                goal = partial(_gather, place.frame, argument.parameter, trace, probe)
+                finding = Finding(
                     rule="recompiles-per-value",
                     family="xla",
                     severity="warning",
@@ -129,11 +119,39 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                     explanation=f"XLA needs sizes and slices when it compiles, and {place.subject} "
                     f"takes one from `{name}`. It had {values.distinct} values in the first "
                     f"{values.calls} of {function.calls:,} calls, and the new ones took "
-                    f"{values.seconds:.2f} s."
-                    + " Use a fixed size, and mask what is left over."
-                    * (not fixes),
+                    f"{values.seconds:.2f} s.",
                     location=place.location,
-                    fixes=fixes,
                     function=function.key,
                     marks=(Mark("fault", node, f"compiled for each {name}"),),
                 )
+                yield offer(finding, goal if place.origin.op == "StridedSlice" else None)
+
+
+def _gather(frame: Frame, parameter: str | None, trace: Trace, probe: Probe) -> Fix:
+    """For `x[i]` and `x[i : i + n]`, where `i` is computed from the argument."""
+    patch = Patch(program := program_of(trace, probe))
+
+    def varies(node: ast.expr) -> bool:
+        """In a helper, any parameter may be the argument."""
+        function = scopes.running_scope(node)
+        given = syntax.parameters(function) if isinstance(function, syntax.Function) else []
+        given = [p for p in given if p.arg == parameter] or given
+        value = types.value_of(program, node)
+        is_python = value is not None and value.kind not in TENSORS
+        return not is_python and any(dataflow.depends_on(program, node, p) for p in given)
+
+    for item, axis, index in reversed(list(indexing.tensor_indices(program, frame))):
+        if not isinstance(index, ast.Slice):
+            if varies(index):
+                indexing.to_gather(patch, item, axis, "{i}", i=index)
+            continue
+        width = indexing.width(program, index)
+        if width and index.lower and varies(index.lower) and not varies(width):
+            indexing.to_gather(patch, item, axis, "{i} + {tf}.range({n})", i=index.lower, n=width)
+    if not patch:
+        raise Refusal("the size of the slice changes with the argument")
+    return patch.fix(
+        "Index at run time, with `tf.gather`",
+        "The same results for an index that lies inside the tensor, from one compilation. A "
+        "negative index no longer counts from the back, and a window is no longer cut at the end.",
+    )

@@ -24,6 +24,10 @@ result = as_bytes(tf.constant([3.0, 300.0]))
 ## Fix safety
 
 There is no fix.
+
+## By hand
+
+Run this op outside the compiled function, or compute it in a wider dtype.
 """
 
 from __future__ import annotations

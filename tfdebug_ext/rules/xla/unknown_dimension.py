@@ -35,27 +35,32 @@ result = total(tf.ones((1, 8)))
 several, it stays as it is, and a second function is added for export, at the maximum length; pad
 shorter inputs for that one. Where it has a short recurrent layer, unrolling that is offered as
 well, which leaves the compiled code with no loop.
+
+## By hand
+
+Export a function whose `input_signature` has every size, and pad shorter inputs for it.
 """
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from tfdebug_ext.edits import names, rewrite
-from tfdebug_ext.edits.syntax import DEFINITIONS, dotted, keyword
+from tfdebug_ext.analysis import dataflow, syntax, wrappers
 from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Mark, NodeRef, TensorType
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Function, Trace
-from tfdebug_ext.rules.support import recurrent
-from tfdebug_ext.rules.support.common import innermost, listing, offer
+from tfdebug_ext.refactor import tracing
+from tfdebug_ext.refactor.patch import Patch
+from tfdebug_ext.refactor.refusal import Refusal
+from tfdebug_ext.rules.support import recurrent, switches
+from tfdebug_ext.rules.support.common import innermost, listing, point
+from tfdebug_ext.rules.support.goals import offer, program_of
 from tfdebug_ext.rules.support.op_places import place_of
 from tfdebug_ext.rules.xla.reads_padding import padded_tensors
-from tfdebug_ext.rules.xla.switches import wrapping_call
 
 
 def _is_open(kind: TensorType) -> bool:
@@ -106,28 +111,24 @@ def _open_inputs(function: Function, trace: Trace, probe: Probe) -> Finding:
     results = [
         i for i, p in enumerate(graph.outputs) if _is_open(graph.by_name[p.node].outputs[p.slot])
     ]
-    found = wrapping_call(function.definition, trace, compiles=False)
-    fixes = offer(partial(_fixed_signature, function, types, trace, probe))
-    if fixes and len(function.shapes_seen) == 1:
-        fixes += offer(partial(_also_unrolled, fixes[0], function, trace, probe))
-    return Finding(
+    wrapper = switches.wrapper_at(program_of(trace, probe), function.definition, compiled=False)
+    goal = partial(_fixed_signature, function, types, trace, probe)
+    recurs = any(c.function == function.key and c.layer.stock_rnn for c in trace.layer_calls)
+    finding = Finding(
         rule="unknown-dimension",
         family="loop",
         severity="error",
         message=f"tfcompile needs fixed shapes for `{function.name}`",
         explanation=f"Its signature leaves {listing(axes)} unknown"
-        + (f", and so the shape of result {listing(map(str, results))}." if results else ".")
-        + " Call it once here with the shapes to export, and a fix can use them." * (not fixes),
-        location=found[0].location(found[1])
-        if found
-        else innermost((), trace, function).location(),
-        fixes=fixes,
+        + (f", and so the shape of result {listing(map(str, results))}." if results else "."),
+        location=point(innermost((), trace, function), wrapper.node if wrapper else None),
         predicted=True,
         function=function.key,
         marks=tuple(
             Mark("fault", NodeRef(graph.key, a.placeholder), "unknown size") for a, _ in open_
         ),
     )
+    return offer(finding, goal, partial(goal, unrolls=True) if recurs else None)
 
 
 def _open_outputs(function: Function, trace: Trace, probe: Probe) -> Iterator[Finding]:
@@ -152,71 +153,50 @@ def _open_outputs(function: Function, trace: Trace, probe: Probe) -> Iterator[Fi
 
 
 def _fixed_signature(
-    function: Function, types: Sequence[TensorType], trace: Trace, probe: Probe
+    function: Function,
+    kinds: Sequence[TensorType],
+    trace: Trace,
+    probe: Probe,
+    unrolls: bool = False,
 ) -> Fix | None:
-    found = wrapping_call(function.definition, trace, compiles=False)
-    if (
-        not found
-        or not function.shapes_seen
-        or any(a.parameter is None for a in function.arguments)
-    ):
-        return None
-    syntax, call = found
-    tf, edits = names.tensorflow(syntax, probe)
+    if not function.shapes_seen:
+        advice = "Call it once here with the shapes to export, and a fix can use them."
+        raise Refusal(f"`{function.name}` has not been called", advice)
+    if any(argument.parameter is None for argument in function.arguments):
+        raise Refusal(f"`{function.name}` takes tensors inside lists or dicts")
+    patch = Patch(program := program_of(trace, probe))
+    defined = syntax.function_at(function.definition)
+    wrapper = tracing.find_wrapper(patch, defined)
     shapes = [
-        tuple(
-            max(size or 0 for size in sizes)
-            for sizes in zip(*(s or () for s in seen), strict=False)
-        )
+        tuple(max(n or 0 for n in sizes) for sizes in zip(*(s or () for s in seen), strict=False))
         for seen in zip(*function.shapes_seen, strict=True)
     ]
-    specs = (
-        f"{tf}.TensorSpec({shape}, {tf}.{t.dtype})" for shape, t in zip(shapes, types, strict=True)
-    )
+    tf = patch.tf(wrapper.node)
+    specs = (f"{tf}.TensorSpec({s}, {tf}.{k.dtype})" for s, k in zip(shapes, kinds, strict=True))
     signature = f"[{', '.join(specs)}]"
-    given = keyword(call, "input_signature")
-    if len(function.shapes_seen) == 1 and given and "name" not in syntax.text(given):
+    given = wrappers.option(program, wrapper, "input_signature")
+    is_named = given and "name" in syntax.text(dataflow.expression_for(program, given))
+    if len(function.shapes_seen) == 1 and given and not is_named:
+        tracing.set_option(patch, wrapper, "input_signature", signature)
         effect = "The function then takes only these shapes, and gives the same results on them."
-        edits += rewrite.set_keyword(syntax, call, "input_signature", signature)
-        return Fix(
-            "Fix the signature to the shapes that it was called with",
-            "review",
-            effect,
-            tuple(edits),
-        )
-    statement = syntax.statement_of(call)
-    if isinstance(statement, DEFINITIONS) and syntax.parent(statement) is syntax.tree:
-        name: str | None = statement.name
-    else:
-        name = dotted(statement.targets[0]) if isinstance(statement, ast.Assign) else None
-    if name is None or syntax.source != trace.cell:
+        if not unrolls:
+            return patch.fix("Fix the signature to the shapes that it was called with", effect)
+        longest = max((size for shape in shapes for size in shape[1:2]), default=0)
+        own = (c for c in trace.layer_calls if c.function == function.key and c.layer.stock_rnn)
+        changes = recurrent.unroll(patch, [replace(c, steps=longest) for c in own], trace, probe)
+        return patch.fix("Fix the signature, and unroll the loop", effect, layer_changes=changes)
+    statement = syntax.statement_of(wrapper.node)
+    bound = map(syntax.dotted, syntax.assigned_to(wrapper.node))
+    name = getattr(statement, "name", None) or next(bound, None)
+    if unrolls:
         return None
-    twin = names.unused(syntax, f"{name.rpartition('.')[2]}_for_export")
-    lines = [
-        "",
-        f"{twin} = {tf}.function(",
-        f"    {name}.python_function, input_signature={signature}",
-        ").get_concrete_function()",
-    ]
-    return Fix(
+    if not name or syntax.parent(statement) is not syntax.tree_of(trace.cell):
+        raise Refusal(f"`{function.name}` is not defined at the top of this cell")
+    twin = patch.fresh(f"{name.rpartition('.')[2]}_for_export", statement)
+    made = f"    {name}.python_function, input_signature={signature}"
+    patch.insert_after(statement, "", f"{twin} = {tf}.function(", made, ").get_concrete_function()")
+    return patch.fix(
         f"Add `{twin}`, at the maximum length",
-        "review",
         f"`{name}` is unchanged. Export `{twin}`, which takes only the largest shapes seen. "
         "Shorter inputs must be padded for it, which changes the results unless they are masked.",
-        (*edits, rewrite.insert_after(syntax, statement, lines)),
     )
-
-
-def _also_unrolled(signature: Fix, function: Function, trace: Trace, probe: Probe) -> Fix | None:
-    longest = max(
-        (size or 0 for shape in function.shapes_seen[0] for size in (shape or ())[1:2]), default=0
-    )
-    calls = [
-        replace(c, steps=longest)
-        for c in trace.layer_calls
-        if c.function == function.key and c.layer.stock_rnn
-    ]
-    if not calls or (unrolled := recurrent.unrolled(calls, trace, probe)) is None:
-        return None
-    edits = (*signature.edits, *unrolled.edits)
-    return replace(unrolled, title="Fix the signature, and unroll the loop", edits=edits)

@@ -38,31 +38,36 @@ The first choice is a rewrite from the table at the end of this page; the spanni
 For any op, the function can be split: the statements that XLA refuses run in a plain `tf.function`
 of the same name and signature, and each run of other statements becomes a compiled function inside
 it. That is `safe`. It is `review` where a print or a check is moved to the end, to keep a training
-step in one piece. Only tensors cross between the parts, and under a tape only one from each.
+step in one piece, or where the function has random ops, which then draw other numbers.
+Only tensors cross between the parts, and under a tape only one from each.
 Where nothing would stay compiled, or a Keras mask or a stored tensor would be lost between the
 parts, the last resort is to switch XLA off for the function, as `review`.
+
+## By hand
+
+Move the op into a plain `tf.function` that calls the compiled parts, or into the `tf.data`
+pipeline.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 from tfdebug_ext.model.finding import Finding
-from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Mark, NodeRef
 from tfdebug_ext.model.probe import Blocker, Probe
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.pfor.variant_stack import is_stacked_list
-from tfdebug_ext.rules.support.common import listing, offer
+from tfdebug_ext.rules.support.common import listing
 from tfdebug_ext.rules.support.compilations import Compilation, compilations
+from tfdebug_ext.rules.support.goals import offer
 from tfdebug_ext.rules.support.op_places import place_of
+from tfdebug_ext.rules.support.pfor_calls import is_stacked_list
+from tfdebug_ext.rules.support.split import outside_xla
 from tfdebug_ext.rules.support.tensor_lists import growing_arrays
+from tfdebug_ext.rules.support.xla_rewrites import rewrite_for
 from tfdebug_ext.rules.xla.ignored_check import own_checks
-from tfdebug_ext.rules.xla.rewrites import rewrite_for
-from tfdebug_ext.rules.xla.split import outside_xla
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
@@ -83,8 +88,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         stuck = [mark.node for finding in findings if not finding.fixes for mark in finding.marks]
         for finding in findings:
             nodes = [*stuck, *(m.node for m in finding.marks), *own_checks(compilation, probe)]
-            split = offer(partial(outside_xla, nodes, compilation, trace, probe))
-            yield replace(finding, fixes=finding.fixes + (split if trace.target != "aot" else ()))
+            yield offer(finding, outside_xla(nodes, compilation, trace, probe))
 
 
 def _is_cause(node: NodeRef, compilation: Compilation, probe: Probe) -> bool:
@@ -100,7 +104,7 @@ def _finding(
 ) -> Finding:
     graph, function = compilation.graph, compilation.function
     nodes = list(dict.fromkeys(blocker.node for blocker in blockers if blocker.node))
-    missing = probe.missing_kernels(graph.key, "xla_gpu" if trace.target == "gpu" else "xla")
+    missing = probe.missing_kernels(graph.key, trace.target_facts.xla_kernels)
     dtypes = {kernel.node: kernel.dtype for kernel in missing}
     subject, location, frame, origin = place_of(nodes[0], function, trace, probe)
     ops, dtype = [graph.node(node).op for node in nodes], dtypes.get(nodes[0])
@@ -108,27 +112,25 @@ def _finding(
         f"`{graph.node(node).op}`" + (f" on {dtypes[node]}" if dtypes.get(node) else "")
         for node in nodes
     )
-    fixes: tuple[Fix, ...] = ()
     if ops[0] == "Placeholder":
         subject = "the string argument " + listing(f"`{node.name}`" for node in nodes)
         lacking, location = "string arguments", (probe.definition(graph.key) or frame).location()
     else:
         subject += f" on {dtype}" * bool(dtype and not origin.gradient)
-        fixes = offer(partial(rewrite_for, frame, origin, ops, dtype, trace, probe))
     explanation = f"{compilation.why}, and XLA has no kernel for {lacking}."
     confirmed = [blocker for blocker in blockers if blocker in compilation.blockers]
     if not confirmed:
         explanation += " This is from the kernel registry; XLA's lowering did not get this far."
-    return Finding(
+    finding = Finding(
         rule="unsupported-op",
         family="xla",
         severity=compilation.severity if confirmed else "warning",
         message=f"XLA cannot compile {subject}",
         explanation=explanation,
         location=location,
-        fixes=fixes,
         predicted=compilation.predicted,
         function=function.key,
         marks=tuple(Mark("unsupported", node, location.brief) for node in nodes),
         explains=tuple(key for blocker in confirmed for key in compilation.met(blocker)),
     )
+    return offer(finding, partial(rewrite_for, frame, origin, ops, dtype, trace, probe))

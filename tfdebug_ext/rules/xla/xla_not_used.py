@@ -16,7 +16,11 @@ result = model.predict(np.array([[3]]), verbose=0)
 
 ## Fix safety
 
-There is no fix. Move such a layer into the `tf.data` pipeline, or switch eager running off.
+There is no fix.
+
+## By hand
+
+Move such a layer into the `tf.data` pipeline, or switch eager running off.
 """
 
 from __future__ import annotations

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tfdebug_ext.rules.xla.rewrites.entry import (
+from tfdebug_ext.refactor.tables.xla_entries import (
     DenseLabels,
     Entry,
     Method,
@@ -113,8 +113,8 @@ ENTRIES: tuple[Entry, ...] = (
         f"{_BAGS} SparseReshape SparseFillEmptyRows RaggedFillEmptyRows",
         "safe_embedding_lookup_sparse",
     ),
-    DenseLabels("tf.nn.ctc_loss", "CTCLoss", caveat=_NO_PATH, safety="review"),
-    Swap("tf.nn.ctc_loss", "CTCLoss", "ctc_loss", caveat=_NO_PATH, safety="review"),
+    DenseLabels("tf.nn.ctc_loss", "CTCLoss", caveat=_NO_PATH, exact=False),
+    Swap("tf.nn.ctc_loss", "CTCLoss", "ctc_loss", caveat=_NO_PATH, exact=False),
     # Ragged tensors
     Method(
         "tf.RaggedTensor.to_tensor",
@@ -129,14 +129,14 @@ ENTRIES: tuple[Entry, ...] = (
         "RaggedRange",
         "ragged_range",
         caveat=_STEPS,
-        safety="review",
+        exact=False,
         sized_by=(0, 1, 2),
     ),
     Swap(
         "tf.gather",
         "RaggedGather",
         "ragged_gather",
-        left_at(axis=(3, 0), batch_dims=(4, 0)),
+        left_at(axis=0, batch_dims=0),
         caveat=_LENGTHS,
         sized_by=(0, -1),
     ),
@@ -173,3 +173,10 @@ ENTRIES: tuple[Entry, ...] = (
     Swap("tf.linalg.inv", "MatrixInverse", "inv", caveat=_SINGULAR),
     Swap("tf.linalg.solve", "MatrixSolve", "solve", caveat=_SINGULAR),
 )
+
+
+def table() -> str:
+    """Returns the rewrites in Markdown."""
+    rows = (f"| `{e.api}` | {e.writes} | `{'safe' if e.exact else 'review'}` |\n" for e in ENTRIES)
+    header = "| You wrote | The fix writes | Safety |\n| --- | --- | --- |\n"
+    return header + "".join(dict.fromkeys(rows))

@@ -1,0 +1,90 @@
+"""Rewrites indexing as `tf.gather`, which XLA does at run time and from the true size."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Iterator
+
+from tfdebug_ext.analysis import dataflow, effects, scopes, syntax, types
+from tfdebug_ext.analysis.program import Program
+from tfdebug_ext.model.python import TENSORS
+from tfdebug_ext.model.source import Frame
+from tfdebug_ext.refactor import normalize, replace_call
+from tfdebug_ext.refactor.patch import Patch
+from tfdebug_ext.refactor.refusal import Refusal
+
+
+def tensor_indices(program: Program, frame: Frame) -> Iterator[tuple[ast.Subscript, int, ast.expr]]:
+    """Yields each index into a tensor on a line, with its axis, if only `:` comes before it."""
+    for item in syntax.nodes_at(frame, ast.Subscript):
+        value = types.value_of(program, item.value)
+        is_shape = syntax.last_name(getattr(item.value, "func", item.value)) == "shape"
+        if scopes.is_read(item) and not is_shape and (value is None or value.kind in TENSORS):
+            for axis, index in enumerate(_indices(item)):
+                if not isinstance(index, ast.Slice) or index.lower or index.upper or index.step:
+                    yield item, axis, index
+                    break
+
+
+def _indices(item: ast.Subscript) -> list[ast.expr]:
+    return item.slice.elts if isinstance(item.slice, ast.Tuple) else [item.slice]
+
+
+def to_gather(
+    patch: Patch, item: ast.Subscript, axis: int, indices: str, **operands: ast.expr | int
+) -> None:
+    """Replaces one index by a gather. In the template `indices`, `{x}` is the indexed tensor."""
+    listed = _indices(item)
+    rest = [":"] * (axis + isinstance(listed[axis], ast.Slice))
+    after = [patch.quote(index) for index in listed[axis + 1 :]]
+    is_whole = all(syntax.text(index) == ":" for index in listed[axis + 1 :])
+    template = "{tf}.gather({x}, " + indices + (f", axis={axis})" if axis else ")")
+    text = replace_call.fill(patch, item, template, x=item.value, **operands)
+    patch.replace(item, text if is_whole else f"{text}[{', '.join([*rest, *after])}]")
+
+
+def computed(program: Program, frame: Frame) -> list[ast.Subscript]:
+    """Returns the subscripts on a line that may have a tensor between their brackets."""
+
+    def may_vary(index: ast.expr) -> bool:
+        if isinstance(index, ast.Tuple | ast.Slice):
+            return any(map(may_vary, syntax.header(index)))
+        value = types.value_of(program, index)
+        is_constant = isinstance(index, ast.Constant) or syntax.last_name(index) == "newaxis"
+        return not is_constant and (value is None or value.kind in TENSORS)
+
+    items = filter(scopes.is_read, syntax.nodes_at(frame, ast.Subscript))
+    return [i for i in items if i.lineno <= frame.line <= syntax.last_line(i) and may_vary(i.slice)]
+
+
+def width(program: Program, cut: ast.Slice) -> ast.expr | None:
+    """Returns the `width` of `start : start + width`."""
+    end = cut.upper and dataflow.expression_for(program, cut.upper)
+    if cut.lower and not cut.step and isinstance(end, ast.BinOp) and isinstance(end.op, ast.Add):
+        if effects.means_the_same(program, end, cut):
+            sides = ((end.left, end.right), (end.right, end.left))
+            return next((size for start, size in sides if syntax.same(start, cut.lower)), None)
+    return None
+
+
+def all_to_gathers(patch: Patch, item: ast.Subscript, dtype: str, wraps: bool) -> None:
+    """Replaces each index, of this dtype, by a gather. With `wraps`, one may be negative."""
+    tf, axis = patch.tf(item), 0
+    text = normalize.once(patch, item.value) if wraps else patch.quote(item.value)
+    for part in _indices(item):
+        along = f", axis={axis}" * bool(axis)
+        if syntax.text(part) == ":":
+            axis += 1
+        elif isinstance(part, ast.Slice):
+            if wraps or not part.lower or not (size := width(patch.program, part)):
+                raise Refusal(f"a slice in {syntax.brief(item)} has no fixed width")
+            steps = f"{tf}.range({patch.quote(size)}, dtype={tf}.{dtype})"
+            text = f"{tf}.gather({text}, {patch.operand(part.lower)} + {steps}{along})"
+            axis += 1
+        elif re.fullmatch(r"\.\.\.|None|.*newaxis|-\d+", syntax.text(part)):
+            raise Refusal(f"{syntax.brief(item)} adds an axis, or counts from the end")
+        else:
+            wrapped = f"{patch.operand(part)} % {tf}.shape({text}, {tf}.{dtype})[{axis}]"
+            text = f"{tf}.gather({text}, {wrapped if wraps else patch.quote(part)}{along})"
+    patch.replace(item, text)
