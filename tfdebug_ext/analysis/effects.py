@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Literal, NamedTuple
 
 from tfdebug_ext.analysis import arguments, calls, dataflow, scopes, symbols, syntax, types
@@ -219,11 +219,14 @@ def _key(node: ast.expr) -> Variable | str | None:
     return scopes.variable_of(node) if isinstance(node, ast.Name) else None
 
 
-def interference(program: Program, writer: Nodes, reader: Nodes) -> ast.AST | None:
+def interference(
+    program: Program, writer: Nodes, reader: Nodes, unless: Collection[str] = ()
+) -> ast.AST | None:
     """Returns a node by which `writer` may change something that `reader` reads, or None.
 
     Both count with the user's functions that they call. So an expression is the same on every pass
-    of a loop if `interference(program, loop, expression)` is None.
+    of a loop if `interference(program, loop, expression)` is None. A new binding of one of the
+    names `unless` does not count.
     """
     writer = [writer] if isinstance(writer, ast.AST) else list(writer)
     reader = [reader] if isinstance(reader, ast.AST) else list(reader)
@@ -236,7 +239,12 @@ def interference(program: Program, writer: Nodes, reader: Nodes) -> ast.AST | No
     read.update(_key(name) for function in called for name in scopes.free_reads(function))
     read.discard(None)
     for binding in scopes.outer_bindings(writer):
-        if scopes.variable_of(binding) in read and not syntax.contains(reader, binding):
+        variable = scopes.variable_of(binding)
+        if (
+            variable in read
+            and variable.name not in unless
+            and not syntax.contains(reader, binding)
+        ):
             return binding
     for effect in effects(program, writer, "write"):
         aliases = dataflow.aliases(program, effect.target) if effect.target else ()

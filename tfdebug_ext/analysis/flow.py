@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from functools import lru_cache
 
 from tfdebug_ext.analysis import scopes, syntax
 
@@ -109,7 +108,7 @@ def _search(
     return found
 
 
-@lru_cache(maxsize=4096)
+@syntax.cached
 def flow_of(scope: ast.AST) -> Flow:
     return Flow(scope)
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Iterator, Sequence
 
 from tfdebug_ext.analysis import dataflow, effects, scopes, symbols, syntax
 from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.python import Place
-from tfdebug_ext.model.source import Source
+from tfdebug_ext.model.source import Frame, Source
 
 Reference = ast.Name | ast.Attribute | ast.Subscript
 SET_UP = ("__init__", "build", "__post_init__")
@@ -121,3 +122,42 @@ def cache_guard(program: Program, store: ast.expr) -> ast.If | None:
             if by_name or read:
                 return guard
     return None
+
+
+def is_after(node: ast.expr | ast.stmt, other: ast.expr | ast.stmt) -> bool:
+    """Is a node in a later cell than another, or further down in the same one?"""
+    first, second = ((syntax.source_of(n).cell or 0, syntax.span(n)) for n in (other, node))
+    return first < second
+
+
+def first_store(
+    program: Program, place: Place, found: Sequence[Reference], traced_at: Frame | None
+) -> Reference | None:
+    """Returns the store that gave a place the value with which a function was traced."""
+    plain = [node for node in found if syntax.assigned_value(node) and not is_update(program, node)]
+    if place.kind == "attribute":
+        return next(filter(in_set_up, reversed(plain)), None)
+    if place.kind == "closure":
+        return next((n for n in plain if scopes.variable_of(n).scope is scopes.scope_of(n)), None)
+    limit = (traced_at.source.cell or 0, traced_at.line) if traced_at else None
+    top = (
+        node for node in reversed(plain) if syntax.statement_of(node) is syntax.top_statement(node)
+    )
+    return next(
+        (n for n in top if not limit or (syntax.source_of(n).cell or 0, n.lineno) <= limit), None
+    )
+
+
+def dict_updates(program: Program, place: Place) -> Iterator[tuple[ast.Call, ast.expr]]:
+    """Yields each `settings.update(...)` that spells out the place's entry, with its new value."""
+    for call in program.find(ast.Call) if place.kind == "item" else ():
+        if syntax.dotted(call.func) == place.text.rpartition("[")[0] + ".update":
+            entries: list[tuple[object, ast.expr]] = [(k.arg, k.value) for k in call.keywords]
+            for given in (node for node in call.args if isinstance(node, ast.Dict)):
+                entries += zip(map(syntax.literal, given.keys), given.values, strict=True)
+            yield from ((call, value) for key, value in entries if key == place.name)
+
+
+def root(place: Place) -> Place:
+    """Returns the global through which a place is reached."""
+    return Place(place.text, re.split(r"[.[]", place.text)[0], "global")

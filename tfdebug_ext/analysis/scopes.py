@@ -7,7 +7,6 @@ import symtable
 import textwrap
 import warnings
 from collections.abc import Iterator
-from functools import lru_cache
 from typing import NamedTuple
 
 from tfdebug_ext.analysis import syntax
@@ -68,7 +67,7 @@ def is_read(node: ast.AST) -> bool:
     return updated or isinstance(getattr(node, "ctx", None), ast.Load)
 
 
-@lru_cache(maxsize=4096)
+@syntax.cached
 def local_names(scope: Scope) -> frozenset[str]:
     """Returns the names that are local to a scope."""
     if isinstance(scope, ast.Module):
@@ -108,7 +107,7 @@ def lookup(name: str, at: ast.AST) -> Variable:
     return Variable(name, None, syntax.source_of(at).file)
 
 
-@lru_cache(maxsize=4096)
+@syntax.cached
 def _declared_global(scope: Scope) -> frozenset[str]:
     own = (node for node in syntax.find(scope, ast.Global) if scope_of(node) is scope)
     return frozenset(name for node in own for name in node.names)
@@ -119,7 +118,7 @@ def variable_of(node: ast.AST) -> Variable:
     return lookup(node.id if isinstance(node, ast.Name) else bound_name(node) or "", node)
 
 
-@lru_cache(maxsize=2048)
+@syntax.cached
 def occurrences(tree: ast.Module) -> dict[str, list[ast.AST]]:
     """Returns, by name, every node of a source that reads or binds it, in the order of the text."""
     found: dict[str, list[ast.AST]] = {}
@@ -174,3 +173,22 @@ def is_receiver(node: ast.AST | None) -> bool:
         return False
     scope = variable_of(node).scope
     return isinstance(scope, Function) and receiver(scope) == node.id
+
+
+# These two also take code that was put together from parts, and belongs to no source.
+
+
+def reads_of(node: ast.AST) -> frozenset[str]:
+    """Returns the names that code reads, in whatever scope."""
+    updated = (update.target for update in syntax.find(node, ast.AugAssign))
+    loaded = (name for name in syntax.find(node, ast.Name) if not syntax.is_store(name))
+    return frozenset(name.id for name in (*loaded, *updated) if isinstance(name, ast.Name))
+
+
+def writes_of(node: ast.AST) -> frozenset[str]:
+    """Returns the names that code binds in its own scope."""
+    if isinstance(node, ast.Name | ast.alias | syntax.Definition | ast.ClassDef):
+        is_deleted = isinstance(getattr(node, "ctx", None), ast.Del)
+        return frozenset(filter(None, [None if is_deleted else bound_name(node)]))
+    inner = () if isinstance(node, ast.Lambda | ast.comprehension) else ast.iter_child_nodes(node)
+    return frozenset().union(*map(writes_of, inner))

@@ -8,14 +8,16 @@ from __future__ import annotations
 import ast
 import re
 import warnings
-from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from functools import cache
 from itertools import accumulate
 from typing import Any, TypeVar
 
 from tfdebug_ext.model.source import Frame, Location, Source
 
 N = TypeVar("N", bound=ast.AST)
+K = TypeVar("K", bound=Hashable)
+R = TypeVar("R")
 Nodes = ast.AST | Iterable[ast.AST]
 Placed = ast.expr | ast.stmt | ast.keyword | ast.arg
 Definition = ast.FunctionDef | ast.AsyncFunctionDef
@@ -24,6 +26,7 @@ Loop = ast.For | ast.While
 Comprehension = ast.ListComp | ast.GeneratorExp | ast.SetComp | ast.DictComp
 Assignment = ast.Assign | ast.AugAssign | ast.AnnAssign
 
+_CACHES: list[Any] = []
 _IPYTHON_LINE = re.compile(r"(\s*)(?:[%!?]|[\w.,\s]+=\s*[%!]|[\w.*]+\?+\s*$)")
 
 
@@ -47,7 +50,19 @@ def parse(source: Source) -> ast.Module | None:
             return None
 
 
-@lru_cache(maxsize=2048)
+def cached(function: Callable[[K], R]) -> Callable[[K], R]:
+    """Keeps what a function gives for a source or a node, until `forget`."""
+    _CACHES.append(kept := cache(function))
+    return kept
+
+
+def forget() -> None:
+    """Lets go of all trees, and of what has been worked out about them."""
+    for kept in _CACHES:
+        kept.cache_clear()
+
+
+@cached
 def tree_of(source: Source) -> ast.Module:
     """Returns the linked tree. Text that is not Python gives an empty one."""
     tree = parse(source) or ast.Module(body=[], type_ignores=[])

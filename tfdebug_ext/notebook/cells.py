@@ -11,7 +11,7 @@ import sysconfig
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from tfdebug_ext.edits.syntax import find, syntax_of
+from tfdebug_ext.analysis.syntax import find, tree_of
 from tfdebug_ext.model.source import Frame, Source, split_lines
 
 _TIMED = ("<timed exec>", "<timed eval>")
@@ -118,7 +118,7 @@ class Cells:
     def register(self, source: Source) -> str:
         """A file name for compiling parts of a cell, under which AutoGraph finds their text."""
         lines = list(source.lines)
-        for node in find(syntax_of(source).tree, ast.Pass):
+        for node in find(tree_of(source), ast.Pass):
             if not (indent := lines[node.lineno - 1][: node.col_offset]).strip():
                 lines[node.lineno - 1] = indent + "pass\n"  # It may stand for a magic.
         # The last line keeps the name apart from that of the cell when IPython runs it.

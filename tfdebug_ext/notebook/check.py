@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.core.error import UsageError
 
-from tfdebug_ext.edits.syntax import syntax_of
+from tfdebug_ext.analysis import syntax
 from tfdebug_ext.model import collector
 from tfdebug_ext.model.faults import own_fault
 from tfdebug_ext.model.report import Report
@@ -170,7 +170,7 @@ class Check:
         finally:
             if self._watch:
                 self._watch.release()
-            syntax_of.cache_clear()
+            syntax.forget()
         result.silent = self._is_silent(result.report)
         return result
 

@@ -9,7 +9,7 @@ from tfdebug_ext.analysis.loops import AnyLoop, Count
 from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.graph import Shape
 from tfdebug_ext.model.source import Frame, Stack
-from tfdebug_ext.refactor import loop_options, replace_call
+from tfdebug_ext.refactor import loop_options, move, replace_call
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.refusal import Refusal
 
@@ -36,6 +36,9 @@ def fix_size(
         # Inside the loop, a sized array's `size()` and `stack()` would include its empty places.
         if not (method in ("write", "read") or call is index or handed_on):
             raise Refusal(f"the loop reads the whole array, on line {use.lineno}")
+    for use in _mentions(write, scopes.scope_of(loop)):
+        if not syntax.method_call(use) and not _is_carried(program, use, loop):
+            raise Refusal(f"line {use.lineno} hands the array to code that may write more")
     always = loops.on_every_pass(write, body)
     shift, written = _plan(patch, write, index, loop, count, count.exact and always)
     settings = {"size": loop_options.limit_text(patch, count.limit, shift)}
@@ -65,6 +68,11 @@ def _array(write: ast.Call) -> ast.expr:
 def _mentions(write: ast.Call, code: ast.AST) -> list[ast.expr]:
     reads = filter(scopes.is_read, syntax.find(code, ast.expr))
     return [node for node in reads if syntax.same(node, _array(write))]
+
+
+def _is_carried(program: Program, use: ast.expr, loop: AnyLoop) -> bool:
+    variables = loops.carried(program, loop)
+    return any(use in (variable.initial, variable.final) for variable in variables)
 
 
 def _own_write(program: Program, creation: ast.Call, frame: Frame) -> ast.Call:

@@ -153,10 +153,10 @@ class _Writer:
         for part, value in types.tensors_in(self.program, [*self.choice.code, self.choice.test]):
             name = syntax.dotted(part) or ""
             is_seen = value in types.observed_values(self.program, part)
-            is_outer = part in scopes.free_reads([self.node])
-            if value.dtype == dtype and is_seen and is_outer:
-                if name not in own or dataflow.is_bound(self.program, name, self.node):
-                    return f"{name}.dtype"
+            is_outer = syntax.first_name(part) in set(scopes.free_reads([self.node]))
+            is_set = name not in own or dataflow.is_bound(self.program, name, self.node)
+            if value.dtype == dtype and is_seen and is_outer and is_set:
+                return f"{name}.dtype"
         return f"{self.tf}.{dtype}"
 
     def test(self, choice: Choice) -> str:

@@ -81,6 +81,10 @@ class Editor:
         broken = isinstance(node, ast.expr) and "\n" in text and not _parsed(text)
         return f"({mark})" if bare or broken or isinstance(node, ast.NamedExpr) else mark
 
+    def arguments(self, call: ast.Call) -> list[str]:
+        """Returns a stand-in for each of a call's arguments."""
+        return [*map(self.quote, call.args), *map(self.quote, call.keywords)]
+
     def operand(self, node: ast.expr) -> str:
         """Returns a stand-in for the node's text, fit to stand beside any operator."""
         mark = self.quote(node)

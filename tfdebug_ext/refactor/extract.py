@@ -130,7 +130,9 @@ def _require_own_variables(program: Program, region: Region) -> None:
             else:
                 shared = syntax.contains(called, use)
             if shared:
-                raise Refusal(f"the function on line {use.lineno} shares `{variable.name}`")
+                raise Refusal(
+                    f"the function on line {syntax.statement_of(use).lineno} shares `{variable.name}`"
+                )
 
 
 def _outlives(program: Program, closure: ast.AST, region: Region) -> bool:

@@ -88,3 +88,29 @@ def all_to_gathers(patch: Patch, item: ast.Subscript, dtype: str, wraps: bool) -
             wrapped = f"{patch.operand(part)} % {tf}.shape({text}, {tf}.{dtype})[{axis}]"
             text = f"{tf}.gather({text}, {wrapped if wraps else patch.quote(part)}{along})"
     patch.replace(item, text)
+
+
+def to_scatter(patch: Patch, target: ast.Subscript) -> None:
+    """Turns `x[i] = v` into an op that makes a changed copy, and binds `x` to that."""
+    statement, name, tf = syntax.statement_of(target), syntax.text(target.value), patch.tf(target)
+    verbs = {type(None): "update", ast.Add: "add", ast.Sub: "sub"}
+    verb, mask = (
+        verbs.get(type(getattr(statement, "op", None))),
+        types.value_of(patch.program, target.slice),
+    )
+    is_plain = syntax.targets(statement) == [target] and syntax.parent(target) is statement
+    is_cut = any(isinstance(index, ast.Slice) for index in _indices(target))
+    if not (verb and is_plain and name.isidentifier()) or is_cut:
+        raise Refusal(f"no single op makes the change to {syntax.brief(target)}")
+    value = patch.quote(syntax.header(statement)[-1])
+    if verb == "update" and mask and mask.dtype == "bool":
+        text = f"{tf}.where({patch.quote(target.slice)}, {tf}.cast({value}, {name}.dtype), {name})"
+    else:
+        spelled = (
+            f"{tf}.shape({name})[{axis}] - {patch.operand(i.operand)}"
+            if isinstance(i, ast.UnaryOp)
+            else patch.quote(i)
+            for axis, i in enumerate(_indices(target))
+        )
+        text = f"{tf}.tensor_scatter_nd_{verb}({name}, [[{', '.join(spelled)}]], [{value}])"
+    patch.replace(statement, f"{name} = {text}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 
-from tfdebug_ext.analysis import arguments, symbols, syntax
+from tfdebug_ext.analysis import arguments, dataflow, effects, scopes, symbols, syntax
 from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.refactor import replace_call
 from tfdebug_ext.refactor.patch import Patch
@@ -99,3 +99,19 @@ def _transposed(patch: Patch, call: ast.Call, axis: int, rank: int) -> bool:
     patch.replace(order, str([*(each - (each > axis) for each in axes[:-2]), 0]))
     patch.replace(outer, patch.quote(call))
     return True
+
+
+def watch(patch: Patch, call: ast.Call, block: ast.With, source: ast.expr | None) -> None:
+    """Has the tape whose method is called watch a source from the start of its block."""
+    tape = syntax.dotted(getattr(call.func, "value", None))
+    if not (source and tape and effects.is_pure(patch.program, source)):
+        raise Refusal("the source or the tape has no name")
+    defined = (
+        d for name in scopes.free_reads(source) for d in dataflow.definitions(patch.program, name)
+    )
+    inside = [syntax.statement_of(node) for node in defined if syntax.contains(block.body, node)]
+    line = f"{tape}.watch({syntax.text(source)})"
+    if inside:
+        patch.insert_after(max(inside, key=syntax.span), line)
+    else:
+        patch.insert_before(block.body[0], line)

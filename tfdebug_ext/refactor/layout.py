@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import re
 from collections.abc import Iterator
-from functools import lru_cache
 
 from tfdebug_ext.analysis import syntax
 
@@ -13,7 +12,7 @@ KEPT_NEWLINE = "\x02"
 """Stands for a line break inside a string literal, after which no indentation may be added."""
 
 
-@lru_cache(maxsize=256)
+@syntax.cached
 def _strings(tree: ast.Module) -> list[ast.expr]:
     nodes = (n for n in syntax.find(tree, ast.expr) if isinstance(n, ast.Constant | ast.JoinedStr))
     return [
@@ -21,7 +20,7 @@ def _strings(tree: ast.Module) -> list[ast.expr]:
     ]
 
 
-@lru_cache(maxsize=256)
+@syntax.cached
 def working_text(tree: ast.Module) -> str:
     """Returns the source's text with a final line break, and with those in strings protected."""
     text = syntax.source_of(tree).text

@@ -101,3 +101,20 @@ def untrace(patch: Patch, wrapper: Wrapper) -> None:
         remove_decorator(patch, wrapper.node)
     elif given:
         patch.replace(wrapper.node, patch.operand(given))
+
+
+def have_converted(patch: Patch, function: Function | None) -> None:
+    """Has AutoGraph convert a function that it does not reach today."""
+    wrapper = wrappers.wrapper_of(patch.program, function)
+    if wrapper and wrappers.option(patch.program, wrapper, "autograph"):
+        remove_options(patch, wrapper, "autograph")
+        return
+    if not isinstance(function, Definition):
+        raise Refusal("the code is not in a function of its own")
+    for effect in effects.effects(patch.program, function.body, "write"):
+        raise Refusal(f"tensors would leak from `{function.name}` as a `tf.function`: {effect}")
+    for decorator in function.decorator_list:
+        if syntax.last_name(getattr(decorator, "func", decorator)) != "do_not_convert":
+            raise Refusal(f"`{function.name}` has the decorator {syntax.brief(decorator)}")
+        remove_decorator(patch, decorator)
+    add_decorator(patch, function, f"{patch.tf(function)}.function")

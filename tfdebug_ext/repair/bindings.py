@@ -6,8 +6,8 @@ import ast
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tfdebug_ext.edits.blocks import writes_of
-from tfdebug_ext.edits.syntax import find, parse
+from tfdebug_ext.analysis.scopes import writes_of
+from tfdebug_ext.analysis.syntax import find, parse
 from tfdebug_ext.model.source import Source
 from tfdebug_ext.repair.statements import read_first
 

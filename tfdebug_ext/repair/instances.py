@@ -11,8 +11,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from tfdebug_ext.edits.blocks import reads_of
-from tfdebug_ext.edits.syntax import DEFINITIONS, Definition, find, names_in, parameters
+from tfdebug_ext.analysis.scopes import reads_of
+from tfdebug_ext.analysis.syntax import Definition, find, parameters
 from tfdebug_ext.model.source import Source
 from tfdebug_ext.notebook.cells import Cells
 from tfdebug_ext.repair import live_edit, statements
@@ -55,7 +55,7 @@ class Refit:
 
 def methods(node: ast.AST | None) -> dict[str, Definition]:
     found = statements.definitions(node) if isinstance(node, ast.ClassDef) else ()
-    return {method.name: method for method in found if isinstance(method, DEFINITIONS)}
+    return {method.name: method for method in found if isinstance(method, Definition)}
 
 
 class MethodEdit:
@@ -63,8 +63,10 @@ class MethodEdit:
         self._source, self._method = source, new
         self._old = list(statements.flatten(source, old.body if old else ()))
         self._new = list(statements.flatten(source, new.body))
-        self._self, *self._parameters = parameters(new) or ["self"]
         extra = (new.args.vararg, new.args.kwarg)
+        self._self, *self._parameters = [p.arg for p in parameters(new) if p not in extra] or [
+            "self"
+        ]
         self._locals = {*self._parameters, *(a.arg for a in extra if a)}.union(
             *(statement.binds for statement in self._new)
         )
@@ -74,7 +76,7 @@ class MethodEdit:
             for statement in self._new
             if ast.dump(statement.whole) not in known
             and not isinstance(statement.node, ast.Pass | ast.Return)
-            and (old is not None or "super" not in names_in(statement.node))
+            and (old is not None or "super" not in reads_of(statement.node))
         ]
 
     def written(self, call: ast.Call, settings: dict[str, Any]) -> dict[str, Any]:
@@ -153,4 +155,4 @@ class MethodEdit:
 
 def _can_repeat(node: ast.stmt, program: Program) -> bool:
     adds = _ADDING & statements.calls(node) or isinstance(node, ast.AugAssign)
-    return not (adds or "super" in names_in(node) or program.is_work(node))
+    return not (adds or "super" in reads_of(node) or program.is_work(node))

@@ -15,7 +15,7 @@ from contextlib import ExitStack
 from types import CodeType, FunctionType
 from typing import Any
 
-from tfdebug_ext.edits.blocks import writes_of
+from tfdebug_ext.analysis.scopes import writes_of
 from tfdebug_ext.model.source import Source
 from tfdebug_ext.notebook.cells import Cells
 from tfdebug_ext.repair.statements import Defined, definitions

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from tfdebug_ext.edits.syntax import parse
+from tfdebug_ext.analysis.syntax import parse
 from tfdebug_ext.model.source import Source
 from tfdebug_ext.notebook.cells import Cells
 from tfdebug_ext.notebook.check import user_names

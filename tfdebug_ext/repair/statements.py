@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from tfdebug_ext.edits.blocks import reads_of, writes_of
-from tfdebug_ext.edits.syntax import DEFINITIONS, find, last_name
+from tfdebug_ext.analysis.scopes import reads_of, writes_of
+from tfdebug_ext.analysis.syntax import Definition, find, first_name, last_name
 from tfdebug_ext.model.source import Source
 
 Defined = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
@@ -54,9 +54,9 @@ class Statement:
         """`model`, in `model.compile(...)` and in `model.layers[0].trainable = False`."""
         match self.node:
             case ast.Expr(ast.Call(ast.Attribute() as node)):
-                return _root(node)
+                return getattr(first_name(node), "id", None)
             case ast.Assign([ast.Attribute() | ast.Subscript() as target]):
-                return _root(target)
+                return getattr(first_name(target), "id", None)
         return None
 
     @property
@@ -82,12 +82,6 @@ class Statement:
 class _Blank(ast.NodeTransformer):
     def visit(self, node: ast.AST) -> ast.AST:
         return ast.Name(node.name) if isinstance(node, Defined) else self.generic_visit(node)
-
-
-def _root(node: ast.expr) -> str | None:
-    while isinstance(node, ast.Attribute | ast.Subscript):
-        node = node.value
-    return node.id if isinstance(node, ast.Name) else None
 
 
 def flatten(
@@ -189,7 +183,7 @@ class Program:
         self._bodies: dict[str, list[ast.stmt]] = {}
         self._globals: dict[str, set[str]] = {}
         for node in (node for tree in trees for node in definitions(tree)):
-            if isinstance(node, DEFINITIONS):
+            if isinstance(node, Definition):
                 self._bodies[node.name] = list(node.body)
                 self._globals[node.name] = _free(node)
                 continue

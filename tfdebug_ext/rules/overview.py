@@ -63,7 +63,7 @@ def notes(trace: Trace, probe: Probe) -> Iterator[str]:
         yield "pfor stacks variant tensors here. That works, and needs no fix."
     if trace.compare:
         yield from _comparisons(trace, probe)
-    if trace.target == "gpu":
+    if trace.target_facts.has_gpu:
         yield "`--target gpu` predicts from TensorFlow's kernels and Keras's conditions."
 
 

@@ -105,7 +105,7 @@ class Method(Swap):
             patch.replace(reference, name)
             return
         call = self._call(reference)
-        given = map(patch.quote, [reference.value, *call.args, *call.keywords])
+        given = [patch.quote(reference.value), *patch.arguments(call)]
         patch.replace(call, f"{name}({', '.join(given)})")
 
 

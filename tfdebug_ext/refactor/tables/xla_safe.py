@@ -170,8 +170,8 @@ ENTRIES: tuple[Entry, ...] = (
     Swap("keras.ops.image.affine_transform", _PROJECTIVE, "affine_transform"),
     Widen("tf.image.extract_patches", "ExtractImagePatches", "images", _PIXELS),
     # Complex matrices
-    Swap("tf.linalg.inv", "MatrixInverse", "inv", caveat=_SINGULAR),
-    Swap("tf.linalg.solve", "MatrixSolve", "solve", caveat=_SINGULAR),
+    Swap("tf.linalg.inv", "MatrixInverse", "inv", caveat=_SINGULAR, exact=False),
+    Swap("tf.linalg.solve", "MatrixSolve", "solve", caveat=_SINGULAR, exact=False),
 )
 
 

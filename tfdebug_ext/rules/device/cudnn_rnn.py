@@ -63,7 +63,7 @@ from tfdebug_ext.rules.support.goals import offer
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
     by_line: dict[Location, list[LayerCall]] = defaultdict(list)
     for call in trace.layer_calls:
-        if call.layer.fits_cudnn and (trace.target == "gpu" or _took_cudnn(call, probe)):
+        if call.layer.fits_cudnn and (trace.target_facts.has_gpu or _took_cudnn(call, probe)):
             by_line[recurrent.locate(call, trace, probe)].append(call)
     for location, calls in by_line.items():
         yield from _finding(location, calls, trace, probe)

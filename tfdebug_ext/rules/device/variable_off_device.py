@@ -57,6 +57,7 @@ from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Graph, Mark
 from tfdebug_ext.model.probe import Probe, Variable
 from tfdebug_ext.model.trace import Trace
+from tfdebug_ext.refactor import variables
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.rules.support.compilations import compilations
 from tfdebug_ext.rules.support.goals import offer, program_of
@@ -86,7 +87,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             name = f"`{variable.holder.path}`" if variable.holder else "a variable"
             used = place_of(variable.node, function, trace, probe).location
             cannot = "cannot" if blocker else "on a GPU could not"
-            widen = built and partial(_widen, program, built, variable, compilation.graph)
+            widen = partial(_widen, program, built, variable, compilation.graph) if built else None
             finding = Finding(
                 rule="variable-off-device",
                 family="device",
@@ -134,7 +135,7 @@ def _meets_int32(variable: Variable, graph: Graph) -> bool:
 def _widen(program: Program, call: ast.Call, variable: Variable, graph: Graph) -> Fix:
     patch = Patch(program)
     keeps = _meets_int32(variable, graph)
-    retype.widen_variable(patch, call, "int32", "int64", cast_uses=keeps)
+    variables.widen(patch, call, "int32", "int64", cast_uses=keeps)
     return patch.fix(
         "Make the variable `int64`",
         "A GPU holds `int64` variables. It is made anew, at its first value. "

@@ -52,28 +52,30 @@ result = [encode(tf.ones((size, 2, 3))) for size in (4, 2)]
 
 `review`: each call draws a fresh mask, which the steps of one sequence share. That is what dropout
 is meant to do, and it changes the numbers of a run that was reusing one mask.
+
+## By hand
+
+Reset the cell's masks just before the first step of each sequence.
 """
 
 from __future__ import annotations
 
-import ast
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from tfdebug_ext.edits import names
-from tfdebug_ext.edits.syntax import find, last_name
 from tfdebug_ext.model.finding import Finding, Severity
-from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Holder, Probe, TensorStory
 from tfdebug_ext.model.source import Location, Stack
 from tfdebug_ext.model.trace import MaskUse, Trace
-from tfdebug_ext.rules.leak import crossing, in_call_dropout
-from tfdebug_ext.rules.leak.stores import Store, find_store, is_ever_reset, tell
-from tfdebug_ext.rules.support.common import innermost, layer_call, offer, point, severity_of
+from tfdebug_ext.rules.support import crossing, in_call_dropout
+from tfdebug_ext.rules.support.common import innermost, layer_call, point, severity_of
+from tfdebug_ext.rules.support.crossing import tell
+from tfdebug_ext.rules.support.goals import Goal, first, offer, program_of
+from tfdebug_ext.rules.support.holders import Store
+from tfdebug_ext.rules.support.masks import is_ever_reset, own_masks
 
 _OUTCOMES = {
     "used": "The mask belongs to the graph that drew it, so no other trace or eager call can "
@@ -116,46 +118,13 @@ def _keras_cell(uses: Sequence[MaskUse], trace: Trace, probe: Probe) -> Iterator
         function=use.function,
         used=use.stack if stale else (),
         location=point(frame, layer_call(frame, probe, use.key)),
-        fixes=offer(partial(in_call_dropout.reset_keras_cell, uses, trace, probe)),
+        goal=partial(in_call_dropout.reset_keras_cell, uses, trace, probe),
     )
 
 
 def _applies(use: MaskUse, trace: Trace, probe: Probe) -> bool:
     captured = any(capture.function == use.function for capture in probe.story(use.tensor).captures)
     return captured or trace.failure_of(use.function) is not None
-
-
-def own_masks(trace: Trace, probe: Probe) -> Iterator[tuple[int, TensorStory, Store]]:
-    """Masks that the user's own classes cache."""
-    if not trace.functions and not trace.foreign_uses:
-        return
-    for tensor in probe.held_tensors():
-        story = probe.story(tensor)
-        store = find_store(story, trace)
-        if (
-            store
-            and store.guard
-            and (_is_fresh_noise(story, store) or _calls_dropout(store, probe))
-        ):
-            yield tensor, story, store
-
-
-def _is_fresh_noise(story: TensorStory, store: Store) -> bool:
-    """As opposed to a random projection, say, which is meant to be drawn once."""
-    thresholded = find(store.statement, ast.Compare) or re.search(
-        "floor|greater|less|binomial|bernoulli", ast.unparse(store.guard or store.statement)
-    )
-    return story.random and bool(
-        thresholded or re.search("mask|drop|noise|keep|eps", store.attribute)
-    )
-
-
-def _calls_dropout(store: Store, probe: Probe) -> bool:
-    for call in find(store.guard or store.statement, ast.Call):
-        symbol = names.resolve(store.syntax, call.func, probe)
-        if "dropout" in (symbol.name if symbol else last_name(call.func) or "").lower():
-            return True
-    return False
 
 
 def _own_cell(
@@ -167,15 +136,15 @@ def _own_cell(
         outcome, function, used = "used", foreign.function, foreign.stack
     elif not story.symbolic:
         outcome, function, used = "frozen", story.captures[0].function, story.captures[0].stack
-    elif maker and not is_ever_reset(store, story, trace):
+    elif maker and not is_ever_reset(program_of(trace, probe), store, story):
         outcome, function, used = "latent", maker.key, ()
     else:
         return
     local = partial(in_call_dropout.draw_each_call, story, store, trace, probe)
     reset = partial(in_call_dropout.reset_own_cell, story, store, trace, probe)
     shared = in_call_dropout.spans_steps(story, store, trace, probe)
-    fixes = offer(reset, local) if shared else offer(local, reset)
-    yield _finding(trace, probe, story, store, outcome, function, used, store.location, fixes[:1])
+    goal = first(reset, local) if shared else first(local, reset)
+    yield _finding(trace, probe, story, store, outcome, function, used, store.location, goal)
 
 
 def _finding(
@@ -187,7 +156,7 @@ def _finding(
     function: int | None,
     used: Stack,
     location: Location,
-    fixes: tuple[Fix, ...],
+    goal: Goal,
 ) -> Finding:
     failure = trace.failure_of(function) if outcome != "latent" else None
     # A trace can use a stale mask and then fail for another reason; the mask's own failures are
@@ -200,7 +169,7 @@ def _finding(
     nodes = [use.node for use in story.captures if use.function == function]
     if not nodes and story.node:
         nodes = [story.node]
-    return Finding(
+    finding = Finding(
         rule="cached-dropout-mask",
         family="leak",
         severity=severity,
@@ -209,7 +178,6 @@ def _finding(
         f"and nothing clears the cache before the next sequence. {_OUTCOMES[outcome]}",
         location=location,
         story=tell(story, store.location if store else None, used, trace.by_key.get(function or 0)),
-        fixes=fixes,
         function=function,
         marks=tuple(Mark("leak", node, holder) for node in nodes),
         drawing=crossing.drawing(story, trace.by_key.get(function or 0), holder, probe)
@@ -217,3 +185,4 @@ def _finding(
         else None,
         explains=(failure.key,) if failure and ours else (),
     )
+    return offer(finding, goal)

@@ -29,7 +29,12 @@ result = keras.Model(inputs, wave).predict(tf.ones((1, 3)), verbose=0)
 ## Fix safety
 
 `review`: the op runs in a `Lambda` layer. Keras loads a saved `Lambda` only with `safe_mode=False`.
-A loss has no fix: add the term with `add_loss` in a layer, or make the value an output.
+A loss has no fix.
+
+## By hand
+
+Use `keras.ops`, or do the step in a layer's `call`. Add a loss with `add_loss` there, or make the
+value an output.
 """
 
 from __future__ import annotations
@@ -39,13 +44,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from tfdebug_ext.edits import names, rewrite, statements
-from tfdebug_ext.edits.syntax import find
+from tfdebug_ext.analysis import dataflow, scopes, symbols, syntax, types
+from tfdebug_ext.analysis.program import Program
+from tfdebug_ext.analysis.syntax import Nodes
 from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.support.common import offer
+from tfdebug_ext.refactor.patch import Patch
+from tfdebug_ext.refactor.refusal import Refusal
 from tfdebug_ext.rules.support.scenes import Scene, scenes
 
 _REFUSED = (
@@ -55,19 +62,14 @@ _REFUSED = (
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
     for scene in scenes(trace, probe, _REFUSED):
-        fed = statements.feeding(scene.syntax, scene.statement)
-        held = [
-            name
-            for s in fed
-            for part in statements.header(s)
-            for name in _keras_tensors(scene, part)
-        ]
+        fed = dataflow.backward_slice(scene.program, scene.statement)
+        held = _keras_tensors(scene.program, [part for s in fed for part in syntax.header(s)])
         if scene.failure.function is None:
             yield scene.finding(
                 "keras-tensor",
                 "A TensorFlow op is applied to a `KerasTensor`",
                 "It only describes a model. Wrap the op in a layer, or use `keras.ops`.",
-                fixes=offer(partial(_in_a_layer, scene)),
+                goals=[partial(_in_a_layer, scene)],
             )
             continue
         subject = f"`{held[0]}`" if held else "This value"
@@ -80,36 +82,39 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         yield replace(finding, family="leak")
 
 
-def _keras_tensors(scene: Scene, node: ast.AST) -> list[str]:
-    loaded = (
-        (name, part)
-        for name, part in statements.chains(node)
-        if isinstance(getattr(part, "ctx", None), ast.Load)
+def _keras_tensors(program: Program, code: Nodes) -> list[str]:
+    seen = (
+        (n, types.observed_values(program, n)) for n in syntax.chains(code) if scopes.is_read(n)
     )
-    return [name for name, part in loaded if (v := scene.value(part)) and "KerasTensor" in v.text]
+    return [
+        syntax.text(node) for node, values in seen if values and "KerasTensor" in values[-1].text
+    ]
 
 
 def _in_a_layer(scene: Scene) -> Fix | None:
-    syntax = scene.syntax
-    for call in (c for part in statements.header(scene.statement) for c in find(part, ast.Call)):
-        symbol = names.resolve(syntax, call.func, scene.probe)
-        given = list(dict.fromkeys(_keras_tensors(scene, call)))
-        if not (symbol and symbol.module.startswith("tensorflow") and given):
+    patch = Patch(program := scene.program)
+    for call in scene.find(ast.Call):
+        symbol, given = (
+            symbols.symbol(program, call.func),
+            dict.fromkeys(_keras_tensors(program, call)),
+        )
+        if not (symbol and symbol.package == "tensorflow" and given):
             continue
-        inner = (scene.value(other.func) for other in find(call, ast.Call))
-        builds = any(isinstance(other.func, ast.Call) for other in find(call, ast.Call))
-        if (
-            builds
-            or any(value and value.kind == "layer" for value in inner)
-            or "." in "".join(given)
-        ):
-            return None
-        keras = scene.probe.module_alias("keras") or f"{scene.tf}.keras"
-        listed = ", ".join(given)
+        inner = (symbols.symbol(program, other.func) for other in syntax.find(call, ast.Call))
+        if any(other and "Layer" in other.classes for other in inner) or "." in "".join(given):
+            raise Refusal(
+                f"{syntax.brief(call)} holds a layer, or tensors with no name of their own"
+            )
+        keras, listed = (
+            program.observed.module_alias("keras") or f"{patch.tf(call)}.keras",
+            ", ".join(given),
+        )
         opening, closing = f"lambda {listed}: ", f")({listed})"
         if len(given) > 1:
             opening, closing = f"lambda given: (lambda {listed}: ", f")(*given))([{listed}])"
-        edits = rewrite.wrap(syntax, call, f"{keras}.layers.Lambda({opening}", closing)
-        effect = "Keras loads a saved `Lambda` only with `safe_mode=False`."
-        return scene.fix("Run the op in a `Lambda` layer", "review", effect, *edits)
+        patch.wrap(call, f"{keras}.layers.Lambda({opening}", closing)
+        return patch.fix(
+            "Run the op in a `Lambda` layer",
+            "Keras loads a saved `Lambda` only with `safe_mode=False`.",
+        )
     return None

@@ -44,6 +44,10 @@ The fix goes by what the tensor is for. A constant is made once under `tf.init_s
 `safe`. The others are `review`: a cached value that depends on the call is computed in each call,
 state moves into a variable, a history is returned or appended at run time, and a list in a graph
 loop becomes a `tf.TensorArray`.
+
+## By hand
+
+Return the tensor from the function, or `assign` it to a `tf.Variable` that is made outside.
 """
 
 from __future__ import annotations
@@ -54,20 +58,21 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
+from tfdebug_ext.analysis import places, syntax
+from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.finding import Finding, Severity
-from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe, TensorStory
 from tfdebug_ext.model.python import Body
 from tfdebug_ext.model.source import Location
 from tfdebug_ext.model.trace import ForeignUse, Trace
-from tfdebug_ext.rules.leak import caches, crossing, histories, results
-from tfdebug_ext.rules.leak.blocks import failure_from, in_block
-from tfdebug_ext.rules.leak.cached_dropout_mask import own_masks
-from tfdebug_ext.rules.leak.keeping import Keeping, keeping, starts_afresh, stores
-from tfdebug_ext.rules.leak.stores import tell
-from tfdebug_ext.rules.support.common import innermost, keys, offer, severity_of
-from tfdebug_ext.rules.trace.variables import Reference
+from tfdebug_ext.rules.support import caches, crossing, evidence, histories, holders, state
+from tfdebug_ext.rules.support.block_leaks import in_block
+from tfdebug_ext.rules.support.common import innermost, keys, severity_of
+from tfdebug_ext.rules.support.crossing import failure_from, tell
+from tfdebug_ext.rules.support.goals import Goal, first, offer, program_of
+from tfdebug_ext.rules.support.holders import Store, starts_afresh
+from tfdebug_ext.rules.support.masks import own_masks
 
 MAX_HELD = 200
 _NO_VALUE = "A tensor that is made during a trace has no value outside its graph."
@@ -99,15 +104,15 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
 
 
 def _held(story: TensorStory, use: ForeignUse | None, trace: Trace, probe: Probe) -> Finding | None:
-    kept = keeping(story, trace)
-    body = next((b for b in probe.python.bodies() if b.function == story.function), None)
+    program = program_of(trace, probe)
+    kept, body = holders.store_of(program, story), evidence.body_of(story.function, probe)
     failure = failure_from(story, use, trace)
     severity: Severity | None = severity_of(failure) if use else None
     in_inference = (
         kept and kept.purpose == "state" and not story.function and _ran_here(story, trace)
     )
     if use is None and kept and (body or in_inference):
-        severity = _unasked(kept, story, body, trace)
+        severity = _unasked(program, kept, story, body, trace)
     if severity is None:
         return None
     if kept:
@@ -122,7 +127,7 @@ def _held(story: TensorStory, use: ForeignUse | None, trace: Trace, probe: Probe
         bool(use and use.function),
     )
     nodes = [c.node for c in story.captures] + ([story.node] if story.node else [])
-    return Finding(
+    finding = Finding(
         rule="leaked-tensor",
         family="leak",
         severity=severity,
@@ -134,7 +139,6 @@ def _held(story: TensorStory, use: ForeignUse | None, trace: Trace, probe: Probe
         if kept
         else innermost(story.made or (use.stack if use else ()), trace).location(),
         story=steps,
-        fixes=_fixes(kept, story, body, trace, probe),
         function=user.key if user else story.function,
         marks=tuple(Mark("leak", node, path) for node in nodes),
         drawing=crossing.drawing(story, user, path, probe)
@@ -142,19 +146,22 @@ def _held(story: TensorStory, use: ForeignUse | None, trace: Trace, probe: Probe
         else None,
         explains=keys(failure),
     )
+    return offer(finding, *_goals(kept, story, body, trace, probe))
 
 
 def _ran_here(story: TensorStory, trace: Trace) -> bool:
     return bool(story.made) and story.made[0].source == trace.cell
 
 
-def _unasked(kept: Keeping, story: TensorStory, body: Body | None, trace: Trace) -> Severity | None:
+def _unasked(
+    program: Program, kept: Store, story: TensorStory, body: Body | None, trace: Trace
+) -> Severity | None:
     """Nothing has failed on the tensor yet."""
     function = trace.by_key.get(body.function) if body else None
-    if starts_afresh(kept, body) or (function and not function.complete):
+    if starts_afresh(program, kept, body) or (function and not function.complete):
         return None
-    reads = [r for r in kept.references if not stores(r)]
-    if kept.purpose == "history" and any(r.function and _reads_newest(r) for r in reads):
+    reads = kept.reads
+    if kept.purpose == "history" and any(syntax.function_of(r) and _reads_newest(r) for r in reads):
         return None
     repeats = body is None or body.mapped or body.calls > 1
     if kept.purpose in ("state", "history"):
@@ -166,46 +173,38 @@ def _unasked(kept: Keeping, story: TensorStory, body: Body | None, trace: Trace)
     traced = body.definitions if body else frozenset()
     if kept.purpose == "note":
         ran = function.called_from[0].line if function and function.called_from else 0
-        shown = (r for r in reads if r.function is None and r.syntax.source == trace.cell)
+        shown = (
+            r for r in reads if not syntax.function_of(r) and syntax.source_of(r) == trace.cell
+        )
         return (
             "warning"
-            if any(r.node.lineno > ran and not r.is_within(traced) for r in shown)
+            if any(r.lineno > ran and not places.is_within(r, traced) for r in shown)
             else None
         )
     return "warning" if reads or not kept.references else None
 
 
-def _reads_newest(reference: Reference) -> bool:
+def _reads_newest(node: ast.expr) -> bool:
     """`log[-1]` is the tensor that the same trace has just appended."""
-    entry = reference.syntax.parent(reference.node)
-    return isinstance(entry, ast.Subscript) and ast.unparse(entry.slice) == "-1"
+    return bool(syntax.literal(getattr(syntax.parent(node), "slice", None)) == -1)
 
 
-def _fixes(
-    kept: Keeping | None, story: TensorStory, body: Body | None, trace: Trace, probe: Probe
-) -> tuple[Fix, ...]:
+def _goals(
+    kept: Store | None, story: TensorStory, body: Body | None, trace: Trace, probe: Probe
+) -> list[Goal]:
+    program = program_of(trace, probe)
+    inline = partial(state.in_the_callers_graph, program, story, probe)
     if kept is None:
-        return offer(partial(results.in_the_callers_graph, story, probe))
-    if kept.purpose in ("cache", "set-up"):
-        return offer(
-            *(
-                partial(build, kept, story, probe)
-                for build in (caches.once_outside, caches.in_each_call)
-            )
-        )
-    if kept.purpose == "history":
-        return offer(
-            *(
-                partial(build, kept, body, trace, probe)
-                for build in (histories.emptied_first, histories.returned, histories.at_run_time)
-            )
-        )
-    inline = (
-        offer(partial(results.in_the_callers_graph, story, probe)) if kept.purpose == "note" else ()
+        return [inline]
+    once, each = (
+        partial(g, program, kept, story) for g in (caches.once_outside, caches.in_each_call)
     )
-    if not inline and kept.purpose == "note" and story.captures and not story.depends_on:
-        inline = offer(partial(caches.once_outside, kept, story, probe))
-    fixes = inline or offer(partial(results.in_a_variable, kept, story, body, trace, probe))
-    if kept.purpose == "note" and not story.captures:
-        return fixes or offer(partial(histories.at_run_time, kept, body, trace, probe))
-    return fixes
+    ways = (histories.emptied_first, histories.returned, histories.at_run_time)
+    logged: list[Goal] = [partial(way, program, kept, body, trace) for way in ways]
+    variable = partial(state.in_a_variable, program, kept, story, body)
+    if kept.purpose != "note":
+        by_purpose: dict[str, list[Goal]] = {"history": logged, "state": [variable]}
+        return by_purpose.get(kept.purpose, [once, each])
+    if not story.captures:
+        return [first(inline, variable, logged[-1])]
+    return [first(inline, *[once] * (not story.depends_on), variable)]

@@ -39,6 +39,10 @@ result = model.fit(tf.ones((2, 2)), tf.ones((2, 1)), verbose=0).history["loss"]
 ## Fix safety
 
 `review`: the layer is traced as part of the step, and the term counts from then on.
+
+## By hand
+
+Take `@tf.function` off the layer's `call`, and put it on the training step.
 """
 
 from __future__ import annotations
@@ -47,38 +51,30 @@ import ast
 from collections.abc import Iterator
 from functools import partial
 
-from tfdebug_ext.edits.syntax import dotted, find, last_name
+from tfdebug_ext.analysis import symbols, syntax, wrappers
 from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.probe import Probe
-from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.leak import results
-from tfdebug_ext.rules.support.common import offer
-from tfdebug_ext.rules.trace import evidence
+from tfdebug_ext.rules.support import evidence, state
+from tfdebug_ext.rules.support.goals import offer, program_of
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
     for body in probe.python.bodies():
         if (function := trace.by_key.get(body.function)) is None or trace.foreign_uses:
             continue  # Where it fails, `leaked-tensor` tells the story.
-        code = {frame: evidence.placed(frame) for frame in (Frame(*at) for at in body.definitions)}
-        readers = {
-            definition
-            for _, definition in code.values()
-            if definition and any(node.attr == "losses" for node in find(definition, ast.Attribute))
-        }
+        program, code = program_of(trace, probe), evidence.code_of(body)
+        readers = [
+            f for f in code if "losses" in map(syntax.last_name, syntax.find(f, ast.Attribute))
+        ]
         if not readers and function.name not in ("fit", "evaluate", "train_on_batch"):
             continue
-        for frame, (syntax, definition) in code.items():
-            decorators = getattr(definition, "decorator_list", ())
-            is_traced = any(last_name(getattr(d, "func", d)) == "function" for d in decorators)
-            if not is_traced or definition in readers or getattr(definition, "name", "") != "call":
-                continue
-            for call in find(definition, ast.Call) if definition else ():
-                if dotted(call.func) == "self.add_loss" and _made_ops(
-                    call, frame, body.function, probe
-                ):
-                    yield Finding(
+        for method in (f for f in code if syntax.name_of(f) == "call" and f not in readers):
+            is_traced = any(wrapper.is_decorator for wrapper in wrappers.wrappers(program, method))
+            ran = is_traced and evidence.ops_of(probe.python.lines(body.function), method)
+            for call in syntax.find(method, ast.Call):
+                if ran and symbols.is_method_call(call, "add_loss"):
+                    finding = Finding(
                         rule="lost-loss",
                         family="leak",
                         severity="error",
@@ -86,11 +82,6 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                         explanation="The method is a `tf.function` of its own, so the term belongs "
                         "to its graph, and is added only while that is traced.",
                         location=syntax.location(call),
-                        fixes=offer(partial(results.without_its_own_graph, frame)),
                         function=function.key,
                     )
-
-
-def _made_ops(call: ast.Call, frame: Frame, function: int, probe: Probe) -> bool:
-    syntax = evidence.placed(frame)[0]
-    return bool(evidence.ops_of(syntax, probe.python.lines(function), syntax.scope_of(call)))
+                    yield offer(finding, partial(state.without_its_own_graph, program, method))

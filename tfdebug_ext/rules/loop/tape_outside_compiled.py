@@ -105,7 +105,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         )
         yield offer(
             finding,
-            tape and partial(_compile_the_tape, program, tape),
+            partial(_compile_the_tape, program, tape) if tape else None,
             partial(switches.switch_off, function, key, compilation.name, trace, probe),
         )
 

@@ -101,7 +101,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                 marks=(Mark("fault", node, f"no bound: {location.brief}"),),
                 explains=compilation.met(blocker) if confirmed else (),
             )
-            yield offer(finding, loop and partial(_bound, program, loop))
+            yield offer(finding, partial(_bound, program, loop) if loop else None)
 
 
 def _loop_of(saved: NodeRef, graph: Graph) -> NodeRef:

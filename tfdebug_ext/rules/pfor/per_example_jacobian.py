@@ -164,4 +164,4 @@ def _refuse_other_meanings(
         squeezes = node.op == "Squeeze" and not probe.attribute(ref, "squeeze_dims")
         flows = any(body.role != "call" for body in node.bodies)
         if (squeezes or flows) and not probe.origin(ref).layer:
-            raise CannotEdit("the forward pass has a loop or a branch, or needs its batch size")
+            raise Refusal("the forward pass has a loop or a branch, or needs its batch size")

@@ -49,7 +49,7 @@ from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.model.vectorization import Call
-from tfdebug_ext.refactor import normalize
+from tfdebug_ext.refactor import jacobians
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.refusal import Refusal
 from tfdebug_ext.rules.support import pfor_calls
@@ -105,14 +105,5 @@ def _comes_late(program: Program, call: Call) -> bool:
 
 def _watch(program: Program, call: Call) -> Fix:
     patch, (node, block) = Patch(program), _block(program, call)
-    source, tape = arguments.argument(program, node, "source", 1), getattr(node.func, "value", None)
-    if not (source and syntax.dotted(source) and syntax.dotted(tape)):
-        raise Refusal("the source or the tape has no name")
-    line = f"{syntax.dotted(tape)}.watch({syntax.dotted(source)})"
-    defined = dataflow.definitions(program, source) if isinstance(source, ast.Name) else []
-    inside = [definition for definition in defined if syntax.contains(block.body, definition)]
-    for definition in inside:
-        normalize.after_binding(patch, definition, line)
-    if not inside:
-        patch.insert_before(block.body[0], line)
+    jacobians.watch(patch, node, block, arguments.argument(program, node, "source", 1))
     return patch.fix("Have the tape watch it", "There is a jacobian where there were zeros.")

@@ -79,3 +79,7 @@ def severity_of(failure: Failure | None) -> Severity:
 
 def keys(failure: Failure | None) -> tuple[int, ...]:
     return (failure.key,) if failure else ()
+
+
+def lines_of(statements: Iterable[ast.stmt]) -> set[int]:
+    return {line for s in statements for line in range(s.lineno, syntax.last_line(s) + 1)}

@@ -83,18 +83,18 @@ def _of_function(function: Function, trace: Trace, probe: Probe) -> Iterator[Com
         name = graph.name if nested else function.name
         why = _why(f"`{name}`", function, graph, trace, probe)
         compilation = Compilation(function, graph, name, why)
-        asks = function.predicted or trace.target == "aot"
+        asks = function.predicted or trace.target_facts.ahead_of_time
         if asks or refusal or not function.ran:
             node = refusal.node if refusal else None
             here = node.graph in graph.parts if node else index == 0
             compilation = _examine(
                 replace(compilation, failure=refusal if here else None), asks, probe
             )
-        yield _for_a_gpu(compilation, probe) if trace.target == "gpu" else compilation
+        yield _for_a_gpu(compilation, probe) if trace.target_facts.has_gpu else compilation
 
 
 def _why(name: str, function: Function, graph: Graph, trace: Trace, probe: Probe) -> str:
-    if trace.target == "aot":
+    if trace.target_facts.ahead_of_time:
         return f"tfcompile would hand {name} to XLA, knowing only the shapes of its arguments"
     if function.predicted and trace.target_facts.keras_compiles:
         return f"When Keras sees a GPU, it compiles {name} with XLA by itself"

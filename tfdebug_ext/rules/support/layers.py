@@ -44,7 +44,7 @@ def _best(
         stores = filter(syntax.is_store, syntax.walk(code))
         return not path.isdisjoint(map(syntax.last_name, stores))
 
-    for tree in sorted(reversed(trees), key=lambda tree: not on_path(tree)):
+    for tree in sorted(trees, key=on_path)[::-1]:
         found = []
         for call in syntax.find(tree, ast.Call):
             is_partial = call.args and symbols.called(program, call, "functools.partial")

@@ -29,7 +29,7 @@ def pinned_to(program: Program, stack: Stack) -> Literal["cpu", "gpu"] | None:
 
 
 def bound_for_a_gpu(trace: Trace, probe: Probe) -> list[Function]:
-    if trace.target != "gpu":
+    if not trace.target_facts.has_gpu:
         return []
     return [f for f in trace.samples if pinned_to(program_of(trace, probe), f.called_from) != "cpu"]
 

@@ -4,83 +4,44 @@ from __future__ import annotations
 
 import ast
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
+from tfdebug_ext.analysis import syntax
+from tfdebug_ext.analysis.program import Program
+from tfdebug_ext.analysis.syntax import N
 from tfdebug_ext.model.finding import Finding, Step
-from tfdebug_ext.model.fix import Edit, Fix, Safety
 from tfdebug_ext.model.probe import Probe
-from tfdebug_ext.model.python import Value
 from tfdebug_ext.model.source import Frame, Location
 from tfdebug_ext.model.trace import Failure, Trace
 from tfdebug_ext.rules.support.common import severity_of
-from tfdebug_ext.rules.trace.evidence import placed
-
-_STATIC = ("shape", "dtype", "ndim", "get_shape")
+from tfdebug_ext.rules.support.goals import Goal, offer, program_of
 
 
 @dataclass(frozen=True)
 class Scene:
     failure: Failure
     frame: Frame
-    syntax: Syntax
     statement: ast.stmt
     trace: Trace
     probe: Probe
+
+    @property
+    def program(self) -> Program:
+        return program_of(self.trace, self.probe)
 
     def says(self, pattern: str) -> re.Match[str] | None:
         return re.search(pattern, self.failure.message)
 
     def outward(self) -> Iterator[Scene]:
-        """This scene, then those of the user's functions that led to it."""
+        """Yields this scene, and then those of the user's functions that led to it."""
         for frame in reversed(self.failure.stack):
-            syntax, statement = placed(frame)
-            if statement is not None:
-                yield replace(self, frame=frame, syntax=syntax, statement=statement)
+            if statement := syntax.statement_at(frame):
+                yield replace(self, frame=frame, statement=statement)
 
-    def value(self, node: ast.AST | None) -> Value | None:
-        name = dotted(node) if node else None
-        return self.probe.python.value(name, self.failure.key, self.frame) if name else None
-
-    def tensors_in(self, node: ast.AST) -> list[Value]:
-        """The graph tensors and variables whose values, not just shapes, an expression reads."""
-        found = []
-        for _, part in statements.chains(node):
-            if isinstance(part, ast.Attribute) and set(_STATIC) & set(ast.unparse(part).split(".")):
-                continue
-            while (value := self.value(part)) is None and isinstance(part, ast.Attribute):
-                part = part.value
-            value = value.item if value and value.kind == "list" else value
-            if value and value.kind in ("symbolic", "variable"):
-                found.append(value)
-        return found
-
-    def is_tensor(self, node: ast.AST) -> bool:
-        calls = (call for call in ast.walk(node) if isinstance(call, ast.Call))
-        symbols = (names.resolve(self.syntax, call.func, self.probe) for call in calls)
-        from_library = any(
-            s and s.module.startswith(("tensorflow", "keras.src.ops")) for s in symbols
-        )
-        return from_library or bool(self.tensors_in(node))
-
-    @cached_property
-    def float_type(self) -> str:
-        found = (
-            value.dtype or "" for value in self.tensors_in(self.syntax.scope_of(self.statement))
-        )
-        return next((dtype for dtype in found if "float" in dtype), "float32")
-
-    @property
-    def tf(self) -> str:
-        return names.tensorflow(self.syntax, self.probe)[0]
-
-    def fix(self, title: str, safety: Safety, effect: str, *edits: Edit) -> Fix | None:
-        """With the import of TensorFlow, if the notebook has none."""
-        imports = names.tensorflow(self.syntax, self.probe)[1]
-        return (
-            Fix(title, safety, effect, tuple(dict.fromkeys((*edits, *imports)))) if edits else None
-        )
+    def find(self, kind: type[N]) -> list[N]:
+        """Returns the statement's own nodes of one kind, without those of its body."""
+        return syntax.find(syntax.header(self.statement), kind)
 
     def finding(
         self,
@@ -88,14 +49,14 @@ class Scene:
         message: str,
         explanation: str,
         at: ast.expr | ast.stmt | Location | None = None,
-        fixes: tuple[Fix, ...] = (),
+        goals: Sequence[Goal | None] = (),
     ) -> Finding:
         raised = self.failure.stack[-1].location()
         location = raised if at is None else at
         if not isinstance(location, Location):
-            location = self.syntax.location(location)
+            location = syntax.location(location)
         elsewhere = (location.source_hash, location.line) != (raised.source_hash, raised.line)
-        return Finding(
+        finding = Finding(
             rule=rule,
             family="trace",
             severity=severity_of(self.failure),
@@ -103,16 +64,16 @@ class Scene:
             explanation=explanation + ("" if self.failure.fatal else " The cell caught the error."),
             location=location,
             story=(Step(f"`{self.failure.kind}` is raised here", raised),) * elsewhere,
-            fixes=fixes,
             function=self.failure.function,
             explains=(self.failure.key,),
         )
+        return offer(finding, *goals)
 
 
 def scenes(trace: Trace, probe: Probe, pattern: str) -> Iterator[Scene]:
     """The failures whose message matches, each at the user's innermost line."""
     for failure in trace.failures:
         if failure.stack and failure.phase != "compiling" and re.search(pattern, failure.message):
-            syntax, statement = placed(failure.stack[-1])
-            if statement is not None:
-                yield Scene(failure, failure.stack[-1], syntax, statement, trace, probe)
+            statement = syntax.statement_at(failure.stack[-1])
+            if statement:
+                yield Scene(failure, failure.stack[-1], statement, trace, probe)

@@ -16,10 +16,6 @@ from tfdebug_ext.refactor.refusal import Refusal
 _SHARED = ("Const", "Placeholder")
 
 
-def lines_of(statements: Iterable[ast.stmt]) -> set[int]:
-    return {line for s in statements for line in range(s.lineno, syntax.last_line(s) + 1)}
-
-
 class Seams:
     def __init__(self, function: Definition, graph: Graph, probe: Probe) -> None:
         self._function, self._graph, self._source = function, graph, syntax.source_of(function)

@@ -23,10 +23,10 @@ from tfdebug_ext.refactor import extract
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.refusal import Refusal
 from tfdebug_ext.rules.support import switches
-from tfdebug_ext.rules.support.common import call_named, listing
+from tfdebug_ext.rules.support.common import call_named, lines_of, listing
 from tfdebug_ext.rules.support.compilations import Compilation
 from tfdebug_ext.rules.support.goals import Goal, first, program_of
-from tfdebug_ext.rules.support.seams import Seams, lines_of
+from tfdebug_ext.rules.support.seams import Seams
 
 
 class _Part(NamedTuple):

@@ -108,7 +108,8 @@ def stacked(frame: Frame, graph: Graph, trace: Trace, probe: Probe) -> Fix:
     if len(found) != 1 or len(items) != 1 or not (item := items.pop()) or None in item:
         raise Refusal("the array's entries may differ in shape")
     shape = "[-1]" if len(item) == 1 else "[-1, *{a}.stack().shape[2:]]"
-    assert isinstance(method := found[0].func, ast.Attribute)
+    method = found[0].func
+    assert isinstance(method, ast.Attribute)
     replace_call.substitute(
         patch, found[0], "{tf}.reshape({a}.stack(), " + shape + ")", a=method.value
     )

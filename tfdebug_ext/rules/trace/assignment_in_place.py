@@ -32,7 +32,12 @@ result = pin(tf.ones(3))
 ## Fix safety
 
 `review`: the name is bound to a changed copy, so other names for the tensor keep the old value.
-A variable is changed with `assign`.
+A variable is changed with `assign`, and an array that outlasts the call becomes a variable.
+
+## By hand
+
+Keep the values in a `tf.Variable` and use `assign`, or build the new tensor with `tf.where`,
+`tf.concat` or `tf.tensor_scatter_nd_update`.
 """
 
 from __future__ import annotations
@@ -41,17 +46,16 @@ import ast
 from collections.abc import Iterator
 from functools import partial
 
-from tfdebug_ext.edits import rewrite, statements
-from tfdebug_ext.edits.syntax import find
+from tfdebug_ext.analysis import dataflow, places, scopes, syntax, types
 from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe
+from tfdebug_ext.model.python import Place, Value
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.leak.keeping import stores
-from tfdebug_ext.rules.support.common import offer
+from tfdebug_ext.refactor import indexing, variables
+from tfdebug_ext.refactor.patch import Patch
+from tfdebug_ext.refactor.refusal import Refusal
 from tfdebug_ext.rules.support.scenes import Scene, scenes
-from tfdebug_ext.rules.trace import variables
-from tfdebug_ext.rules.trace.evidence import placed
 
 _REFUSED = (
     r"(Tensor|Variable)' object does not support item assignment|`?[Vv]ariable [-+*/]+= value"
@@ -65,89 +69,69 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
     for scene in scenes(trace, probe, "should not modify its Python input arguments"):
         yield from _changed_argument(scene)
     for scene in scenes(trace, probe, _REFUSED):
-        target = next(iter(statements.targets(scene.statement)), None)
-        held = scene.value(statements.base(target)) if target else None
+        target = next(iter(syntax.targets(scene.statement)), None)
+        held = types.value_of(scene.program, syntax.container(target)) if target else None
         updates = held and held.kind == "variable" and isinstance(scene.statement, ast.AugAssign)
         if held and held.dtype and target and (isinstance(target, ast.Subscript) or updates):
             yield scene.finding(
                 "assignment-in-place",
-                f"`{scene.syntax.text(statements.base(target))}` cannot be changed in this way",
+                f"`{syntax.text(syntax.container(target))}` cannot be changed in this way",
                 "A variable changes by `assign`. A tensor does not change at all: an op makes a "
                 "changed copy. Nor can a NumPy array hold a graph's tensors.",
                 at=target,
-                fixes=offer(partial(_rewrite, scene, target, held.kind)),
+                goals=[partial(_rewrite, scene, target, held)],
             )
 
 
 def _changed_argument(scene: Scene) -> Iterator[Finding]:
     function = scene.trace.by_key.get(scene.failure.function or 0)
-    syntax, definition = (
-        placed(function.definition) if function and function.definition else (None, None)
-    )
+    defined = syntax.function_at(function.definition) if function else None
     named = scene.failure.message.rpartition(": ")[2].split(", ")
-    for node in find(definition, ast.Name) if definition else ():
-        assert syntax
-        reference = variables.Reference(syntax, node)
-        if node.id in named and not reference.is_store and stores(reference):
+    for node in syntax.find(defined or (), ast.Name):
+        if node.id in named and not syntax.is_store(node) and places.is_write(node):
             yield scene.finding(
                 "assignment-in-place",
                 f"The function changes its argument `{node.id}`",
                 "That would happen only during the trace, so TensorFlow refuses. Return the new "
                 "values instead.",
-                at=syntax.location(reference.statement),
+                at=syntax.statement_of(node),
             )
             return
 
 
-def _rewrite(scene: Scene, target: ast.expr, kind: str) -> Fix | None:
-    syntax, tf, statement = scene.syntax, scene.tf, scene.statement
-    if kind == "variable" and isinstance(target, ast.Name | ast.Attribute | ast.Subscript):
-        if isinstance(statement, ast.AugAssign) and isinstance(target, ast.Subscript):
-            return None
-        edits = variables.assign(variables.Reference(syntax, target))
-        return scene.fix(
-            "Assign to the variable", "review", "The variable changes on every call.", *edits
-        )
-    if not isinstance(target, ast.Subscript) or not isinstance(
-        statement, ast.Assign | ast.AugAssign
-    ):
-        return None
-    name, value, edits = syntax.text(statements.base(target)), syntax.text(statement.value), []
-    indices = getattr(target.slice, "elts", [target.slice])
-    if isinstance(target.value, ast.Subscript) or "#" in syntax.text(statement):
-        return None
-    verb = (
-        {ast.Add: "add", ast.Sub: "sub"}.get(type(statement.op))
-        if isinstance(statement, ast.AugAssign)
-        else "update"
+def _rewrite(scene: Scene, target: ast.expr, held: Value) -> Fix:
+    patch, whole = Patch(program := scene.program), syntax.container(target)
+    is_local = isinstance(whole, ast.Name) and scopes.variable_of(whole).scope is scopes.scope_of(
+        whole
     )
-    mask = scene.value(target.slice)
-    if verb == "update" and (
-        isinstance(target.slice, ast.Compare) or (mask and mask.dtype == "bool")
-    ):
-        text = f"{tf}.where({syntax.text(target.slice)}, {tf}.cast({value}, {name}.dtype), {name})"
-    elif verb and not any(isinstance(index, ast.Slice) for index in indices):
-        spelled = (
-            f"{tf}.shape({name})[{axis}] {ast.unparse(i).replace('-', '- ')}"
-            if isinstance(i, ast.UnaryOp)
-            else syntax.text(i)
-            for axis, i in enumerate(indices)
-        )
-        text = f"{tf}.tensor_scatter_nd_{verb}({name}, [[{', '.join(spelled)}]], [{value}])"
-    else:
-        return None
-    if kind == "array":
-        made = [
-            s
-            for s in find(syntax.scope_of(statement), ast.Assign)
-            if syntax.text(s.targets[0]) == name
-        ]
-        if len(made) != 1 or syntax.function_of(made[0]) is None:
-            return None
-        edits = rewrite.wrap(
-            syntax, made[0].value, f"{tf}.constant(", f", {tf}.{scene.float_type})"
-        )
-    edits.append(rewrite.replace(syntax, statement, f"{name} = {text}"))
-    return scene.fix(
-        "Make a changed copy", "review", f"`{name}` names the copy from then on.", *edits
+    if held.kind == "variable":
+        variables.assign(patch, target)
+        return patch.fix("Assign to the variable", "The variable changes on every call.")
+    if not is_local:
+        return _in_a_variable(scene, whole)
+    assert isinstance(target, ast.Subscript) and isinstance(whole, ast.Name)
+    indexing.to_scatter(patch, target)
+    if held.kind == "array":
+        defined = dataflow.definitions(program, whole)
+        made = syntax.assigned_value(defined[0]) if len(defined) == 1 else None
+        if made is None:
+            raise Refusal(f"the array `{whole.id}` is not made in this function")
+        tf = patch.tf(made)
+        patch.wrap(made, f"{tf}.constant(", f", {tf}.{types.float_dtype(program, target)})")
+    return patch.fix("Make a changed copy", f"`{whole.id}` names the copy from then on.")
+
+
+def _in_a_variable(scene: Scene, whole: ast.expr) -> Fix:
+    """For an array or a tensor that outlasts the call."""
+    patch, name = Patch(program := scene.program), str(syntax.last_name(whole))
+    place = Place(name, name, "attribute" if isinstance(whole, ast.Attribute) else "global")
+    found = places.references(program, place, whole)
+    first = places.first_store(program, place, found, scene.failure.stack[0])
+    variables.declare(patch, first and syntax.assigned_value(first))
+    variables.adapt(patch, found, first, (), "")
+    for entry in map(places.entry_of, found):
+        if entry not in found and syntax.is_store(entry):
+            variables.assign(patch, entry)
+    return patch.fix(
+        f"Keep `{name}` in a `tf.Variable`", "Each call assigns to it, and the value lasts."
     )

@@ -48,6 +48,10 @@ result = train_step(tf.ones((2, 3)))
 `review`: dropout is on from then on, and batch normalization in the same model starts to use and
 update batch statistics. A helper between the tape and the model gets a `training` parameter, so
 its other callers keep inference mode.
+
+## By hand
+
+Pass `training=True` in the call that is under the tape.
 """
 
 from __future__ import annotations
@@ -57,25 +61,20 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
-from tfdebug_ext.edits import names, rewrite
-from tfdebug_ext.edits.rewrite import CannotEdit
-from tfdebug_ext.edits.syntax import (
-    Definition,
-    Syntax,
-    constant,
-    find,
-    keyword,
-    last_name,
-    parameters,
-    syntax_of,
-)
+from tfdebug_ext.analysis import arguments, calls, symbols, syntax
+from tfdebug_ext.analysis.program import Program
+from tfdebug_ext.analysis.syntax import Definition
 from tfdebug_ext.model.finding import Finding
-from tfdebug_ext.model.fix import Edit, Fix
+from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe
-from tfdebug_ext.model.source import Frame, Stack
+from tfdebug_ext.model.source import Stack
 from tfdebug_ext.model.trace import LayerCall, Trace
-from tfdebug_ext.rules.support.common import inside, layer_call, listing, offer, point
+from tfdebug_ext.refactor import replace_call, thread
+from tfdebug_ext.refactor.patch import Patch
+from tfdebug_ext.refactor.refusal import Refusal
+from tfdebug_ext.rules.support.common import OPTIMIZER_STEPS, inside, layer_call, listing, point
+from tfdebug_ext.rules.support.goals import offer, program_of
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
@@ -93,20 +92,20 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             and not any(map(_is_deliberate, call.chain))
         ):
             by_call[call.chain[0].key].append(call)
-    for calls in by_call.values():
-        outer = calls[0].chain[0]
+    for group in by_call.values():
+        outer = group[0].chain[0]
         if not (stack := inside(outer.stack, trace.by_key[outer.function])):
             continue
         location = point(stack[-1], layer_call(stack[-1], probe, outer.key))
-        drops = [call for call in calls if call.layer.has_dropout]
-        calls = drops or calls
-        layers = listing(f"`{call.layer.name}`" for call in calls[:4]) + " (and more)" * (
-            len(calls) > 4
+        drops = [call for call in group if call.layer.has_dropout]
+        group = drops or group
+        layers = listing(f"`{call.layer.name}`" for call in group[:4]) + " (and more)" * (
+            len(group) > 4
         )
         outcome = (
             f"nothing is dropped in {layers}" if drops else f"no statistics are learnt in {layers}"
         )
-        yield Finding(
+        finding = Finding(
             rule="dropout-off",
             family="trace",
             severity="error",
@@ -117,14 +116,14 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             f"`training=True`, so {outcome}. If you mean that, write "
             "`training=False`.",
             location=location,
-            fixes=offer(partial(_pass_training, outer, stack, probe)),
             function=outer.function,
             marks=tuple(
                 Mark("fault", call.node, "dropout off" if drops else "inference mode")
-                for call in calls
+                for call in group
                 if call.node
             ),
         )
+        yield offer(finding, partial(_pass_training, outer, stack, trace, probe))
 
 
 def _is_deliberate(call: LayerCall) -> bool:
@@ -135,77 +134,51 @@ def _is_deliberate(call: LayerCall) -> bool:
         # Keras made the call, as recorded when the model was built.
         return not call.layer.training_defaults_to_false
     return not call.parent.layer.training_defaults_to_false or any(
-        (given := keyword(site, "training")) and constant(given.value) is False
+        syntax.literal(getattr(syntax.keyword(site, "training"), "value", None)) is False
         for frame in frames
-        for site in syntax_of(frame.source).calls_at(frame.line)
+        for site in syntax.calls_at(frame)
     )
 
 
-def _under_tape(syntax: Syntax, node: ast.AST, probe: Probe) -> bool:
-    return any(
-        names.is_call_of(syntax, item.context_expr, probe, "tensorflow", "GradientTape")
-        or "tape" in (last_name(item.context_expr) or "").lower()
-        for block in syntax.enclosing(node)
-        if isinstance(block, ast.With)
-        for item in block.items
+def _under_tape(program: Program, node: ast.AST) -> bool:
+    blocks = (block for block in syntax.enclosing(node) if isinstance(block, ast.With))
+    names = (syntax.last_name(item.context_expr) or "" for block in blocks for item in block.items)
+    return (
+        bool(symbols.block_of(program, node, "tf.GradientTape"))
+        or "tape" in " ".join(names).lower()
     )
 
 
-def _caller(function: Definition, frames: list[Frame]) -> tuple[Frame, ast.Call]:
-    """Take from `frames` the one that called the function."""
-    while frames:
-        frame = frames.pop()
-        calls = syntax_of(frame.source).calls_at(frame.line)
-        matching = [call for call in calls if last_name(call.func) == function.name]
-        if not matching and function.name == "__call__" and frame.function != "__call__":
-            matching = [
-                call for call in calls if not any(isinstance(a, ast.Call) for a in call.args)
-            ]
-        if len(matching) == 1:
-            return frame, matching[0]
-    raise CannotEdit("the way from the tape to the model is not clear")
+def _mode(function: Definition) -> str:
+    """A step that serves evaluation too has a parameter that says which it is doing."""
+    for name in (parameter.arg for parameter in syntax.parameters(function)):
+        tests = (node for node in syntax.find(function, ast.If) if syntax.dotted(node.test) == name)
+        made = (call for test in tests for call in syntax.find(test.body, ast.Call))
+        updates = any(symbols.is_method_call(call, "gradient", *OPTIMIZER_STEPS) for call in made)
+        if name in ("training", "is_training") or updates:
+            return name
+    return "True"
 
 
-def _decides_the_update(function: Definition, name: str) -> bool:
-    tests = (node for node in find(function, ast.If) if last_name(node.test) == name)
-    calls = (call for test in tests for part in test.body for call in find(part, ast.Call))
-    return any(last_name(call.func) in ("gradient", "apply", "apply_gradients") for call in calls)
-
-
-def _pass_training(outer: LayerCall, stack: Stack, probe: Probe) -> Fix | None:
+def _pass_training(outer: LayerCall, stack: Stack, trace: Trace, probe: Probe) -> Fix:
+    patch = Patch(program := program_of(trace, probe))
     *frames, frame = stack
     call = layer_call(frame, probe, outer.key)
-    edits: list[Edit] = []
-    while call is not None:
-        syntax = syntax_of(frame.source)
-        function = syntax.function_of(call)
-        if function is None or any(given.arg is None for given in call.keywords):
-            return None
-        taken = parameters(function)
-        if _under_tape(syntax, call, probe):
-            # A step that serves evaluation too says which it is doing.
-            value = next(
-                (
-                    name
-                    for name in taken
-                    if name in ("training", "is_training") or _decides_the_update(function, name)
-                ),
-                "True",
-            )
-            edits += rewrite.set_keyword(syntax, call, "training", value)
-            return Fix(
+    while call and (function := syntax.function_of(call)):
+        given = arguments.argument(program, call, "training")
+        if given in call.args:
+            raise Refusal(f"line {call.lineno} passes `training` by position, and so has chosen")
+        if _under_tape(program, call):
+            replace_call.set_argument(patch, call, "training", _mode(function))
+            return patch.fix(
                 "Pass `training=True` in the training step",
-                "review",
                 "Dropout and batch normalization are in training mode while the model "
-                "trains, so the losses change. "
-                "Other calls stay as they are.",
-                tuple(edits),
+                "trains, so the losses change. Other calls stay as they are.",
             )
-        if not keyword(call, "training"):
-            edits += rewrite.set_keyword(syntax, call, "training", "training")
-        if "training" not in taken:
-            edits.append(rewrite.add_parameter(syntax, function, "training=False"))
-        frame, call = _caller(function, frames)
-        if "training" in taken and len(call.args) > taken.index("training") - (taken[0] == "self"):
-            break  # It is passed by position, and so was chosen.
-    return None
+        if not given:
+            replace_call.set_argument(patch, call, "training", "training")
+        thread.accept(patch, function, "training", "False")
+        call = None
+        while frames and call is None:
+            call = calls.call_to(program, frames.pop(), function)
+    raise Refusal("the way from the tape to the model is not clear")

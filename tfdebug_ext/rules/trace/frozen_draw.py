@@ -35,6 +35,10 @@ result = [jitter(tf.zeros(4)) for _ in range(2)]
 
 `review`: each call gets a new value. Random numbers keep their distribution, and follow
 `tf.random.set_seed` from then on. An iterator's item becomes an argument.
+
+## By hand
+
+Draw with `tf.random`, or take the value outside the function and pass it in as a tensor.
 """
 
 from __future__ import annotations
@@ -43,154 +47,113 @@ import ast
 from collections.abc import Iterator
 from functools import partial
 
-from tfdebug_ext.edits import names, rewrite, statements
-from tfdebug_ext.edits.rewrite import CannotEdit
-from tfdebug_ext.edits.syntax import Syntax, dotted, find, last_name
+from tfdebug_ext.analysis import dataflow, flow, places, symbols, syntax, wrappers
+from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.python import Body, Draw, Lines
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.support.common import count, offer
-from tfdebug_ext.rules.trace import callers, draws, evidence, variables
+from tfdebug_ext.refactor import thread, variables
+from tfdebug_ext.refactor.patch import Patch
+from tfdebug_ext.refactor.refusal import Refusal
+from tfdebug_ext.refactor.tables import draws
+from tfdebug_ext.rules.support import evidence
+from tfdebug_ext.rules.support.common import count
+from tfdebug_ext.rules.support.goals import offer, program_of
 
 _WHAT = {"numpy": "random numbers", "random": "random number", "clock": "time", "iterator": "item"}
-_SETS_UP = ("Variable", "add_weight", "constant_initializer", "Constant", "name_scope")
+_SETS_UP = ("constant_initializer", "Constant", "name_scope")
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
+    program = program_of(trace, probe)
     for body in probe.python.bodies():
         for draw in body.draws if body.calls or body.mapped else ():
             lines = probe.python.lines(body.function)
-            syntax, statement = evidence.placed(draw.site.way[-1])
-            if statement is None or not evidence.ran(draw.site, lines) or _is_set_up(draw):
+            way = [s for frame in draw.site.way if (s := syntax.statement_at(frame))]
+            if len(way) < len(draw.site.way) or not evidence.ran(draw.site, lines):
                 continue
-            if not _reaches_graph(draw, lines):
+            if any(_is_set_up(program, s) for s in way) or not _reaches_graph(program, way, lines):
                 continue
-            for call in _calls(draw, syntax, probe):
-                yield _finding(draw, syntax, call, body, trace, probe)
+            for call in syntax.calls_at(draw.site.way[-1]):
+                symbol = symbols.symbol(program, call.func)
+                named = draw.name in (syntax.last_name(call.func), symbol and symbol.name)
+                if named and not symbols.makes_ops(program, call):
+                    yield _finding(draw, call, body, trace, probe)
 
 
-def _calls(draw: Draw, syntax: Syntax, probe: Probe) -> Iterator[ast.Call]:
-    for call in syntax.calls_at(draw.site.way[-1].line):
-        symbol = names.resolve(syntax, call.func, probe)
-        named = draw.name in (last_name(call.func), symbol and symbol.name)
-        if named and not (symbol and symbol.module.startswith(("tensorflow", "keras", "tf_keras"))):
-            yield call
-
-
-def _reaches_graph(draw: Draw, lines: Lines) -> bool:
+def _reaches_graph(program: Program, way: list[ast.stmt], lines: Lines) -> bool:
     """A helper's result counts only if its caller, in turn, puts it to use."""
-    for frame in reversed(draw.site.way):
-        syntax, statement = evidence.placed(frame)
-        if statement is None or not evidence.reaches_graph(syntax, statement, lines):
+    for statement in reversed(way):
+        if not evidence.reaches_graph(program, statement, lines):
             return False
-        if evidence.ops_of(syntax, lines, syntax.function_of(statement) or statement):
+        if evidence.ops_of(lines, syntax.function_of(statement) or statement):
             return True
     return True
 
 
-def _is_set_up(draw: Draw) -> bool:
-    for frame in draw.site.way:
-        syntax, statement = evidence.placed(frame)
-        if statement is None or frame.function in variables.SET_UP:
-            return True
-        later = [
-            s for s in find(syntax.scope_of(statement), ast.stmt) if s.lineno >= statement.lineno
-        ]
-        for user in (
-            s for s in later if s is statement or statement in statements.feeding(syntax, s)
-        ):
-            calls = (c for part in statements.header(user) for c in find(part, ast.Call))
-            if any(statements.is_named(call, *_SETS_UP) for call in calls):
+def _is_set_up(program: Program, statement: ast.stmt) -> bool:
+    """Is the value meant to be drawn once: for a variable, for a cache, or from a fixed seed?"""
+    if places.in_set_up(statement) or evidence.is_lifted(program, statement):
+        return True
+    for user in dataflow.forward_slice(program, statement):
+        for call in syntax.find(syntax.header(user), ast.Call):
+            if variables.is_variable(program, call) or syntax.last_name(call.func) in _SETS_UP:
                 return True
-        guards = (outer for outer in syntax.enclosing(statement) if isinstance(outer, ast.If))
-        if evidence.is_lifted(syntax, statement) or any(map(_is_cache, guards)):
-            return True
-        earlier = (c for c in find(syntax.scope_of(statement), ast.Call) if c.lineno <= frame.line)
-        if syntax.function_of(statement) and any(_seeds(call) for call in earlier):
-            return True
-    return False
+        for target in syntax.targets(user):
+            guard = places.cache_guard(program, target)
+            if guard and (not isinstance(target, ast.Name) or syntax.find(guard.test, ast.Is)):
+                return True
+    earlier = syntax.find(syntax.function_of(statement) or (), ast.Call)
+    seeds = (call for call in earlier if syntax.last_name(call.func) == "seed" and call.args)
+    return any(call.lineno <= statement.lineno for call in seeds)
 
 
-def _seeds(call: ast.Call) -> bool:
-    return last_name(call.func) == "seed" and bool(call.args)
-
-
-def _is_cache(guard: ast.If) -> bool:
-    tested = {name for name, _ in statements.chains(guard.test)}
-    tested |= {
-        f"self.{n.value}" for n in find(guard.test, ast.Constant) if isinstance(n.value, str)
-    }
-    stored = (t for s in find(guard, ast.stmt) for t in statements.targets(s))
-    lasting = (t for t in stored if not isinstance(t, ast.Name) or _asks_if_unset(guard.test))
-    return any(dotted(statements.base(target)) in tested for target in lasting)
-
-
-def _asks_if_unset(test: ast.expr) -> bool:
-    return any(isinstance(node, ast.Is) for node in ast.walk(test))
-
-
-def _finding(
-    draw: Draw, syntax: Syntax, call: ast.Call, body: Body, trace: Trace, probe: Probe
-) -> Finding:
+def _finding(draw: Draw, call: ast.Call, body: Body, trace: Trace, probe: Probe) -> Finding:
     if body.mapped:
         outcome = "every element of the dataset gets the same"
     elif body.calls > 1:
         outcome = f"all {count(body.calls, 'call')} got the same"
     else:
         outcome = "every later call will get the same"
-    statement = syntax.statement_of(call)
-    nodes = evidence.ops_of(
-        syntax, probe.python.lines(body.function), statement, syntax.function_of(call)
-    )
-    build = _as_argument if draw.kind == "iterator" else draws.in_graph
-    return Finding(
+    lines = probe.python.lines(body.function)
+    nodes = evidence.ops_of(lines, syntax.statement_of(call), syntax.function_of(call))
+    goal = _as_argument if draw.kind == "iterator" else _in_graph
+    finding = Finding(
         rule="frozen-draw",
         family="trace",
         severity="error" if body.mapped or body.calls > 1 else "warning",
-        message=f"`{dotted(call.func) or draw.name}` runs only while its function is traced",
+        message=f"`{syntax.dotted(call.func) or draw.name}` runs only while its function is traced",
         explanation=f"It is Python, not an op, so its result became a constant of `{body.name}`: "
         f"{outcome} {_WHAT[draw.kind]}.",
         location=syntax.location(call),
-        fixes=offer(partial(build, draw, syntax, call, body, trace, probe)),
         function=body.function,
         marks=tuple(Mark("fault", node, "frozen") for node in nodes[:1]),
     )
+    return offer(finding, partial(goal, program_of(trace, probe), draw, call))
 
 
-def _as_argument(
-    draw: Draw, syntax: Syntax, call: ast.Call, body: Body, trace: Trace, probe: Probe
-) -> Fix:
-    function, statement = syntax.function_of(call), syntax.statement_of(call)
-    traced = trace.by_key.get(body.function)
-    if (
-        function is None
-        or traced is None
-        or len(draw.site.way) != 1
-        or statement not in function.body
-    ):
-        raise CannotEdit("the item is not taken once for each call")
-    if any(
-        isinstance(outer, (*statements.COMPREHENSIONS, ast.Lambda))
-        for outer in syntax.ancestors(call)
-    ):
-        raise CannotEdit("the item is not taken once for each call")
-    if statements.free_names(call) & statements.local_names(function) - {"self"}:
-        raise CannotEdit("the callers do not know the iterator")
+def _in_graph(program: Program, draw: Draw, call: ast.Call) -> Fix:
+    draws.in_graph(patch := Patch(program), call, draw)
+    if draw.kind == "clock":
+        return patch.fix("Read the clock in the graph", "Each call gets the time, as float64.")
+    return patch.fix(
+        f"Draw with `{patch.tf(call)}.random`",
+        "Each call gets a new value from the same distribution. `tf.random.set_seed` now decides "
+        "the stream.",
+    )
 
-    def spell(site: ast.Call) -> str:
-        return syntax.text(call).replace(
-            "self.", f"{ast.unparse(getattr(site.func, 'value', site.func))}."
-        )
 
-    name = names.unused(syntax, "item")
-    edits = callers.add_argument(syntax, function, body.function, name, spell, trace, probe)
-    edits.append(rewrite.replace(syntax, call, name))
-    return Fix(
+def _as_argument(program: Program, draw: Draw, call: ast.Call) -> Fix:
+    patch, function = Patch(program), syntax.function_of(call)
+    if not (function and wrappers.wrapper_of(program, function) and flow.runs_once(call, function)):
+        raise Refusal("the item is not taken just once in each call of the `tf.function`")
+    name = patch.fresh("item", call)
+    thread.pass_in(patch, function, name, partial(thread.at_caller, call, function))
+    patch.replace(call, name)
+    return patch.fix(
         "Take the next item outside, and pass it in",
-        "review",
         "Each call gets the next item, so the iterator can now run out.",
-        tuple(edits),
     )

@@ -19,6 +19,11 @@ result = project(tf.ones((2, 3)))
 ## Fix safety
 
 There is no fix.
+
+## By hand
+
+Run the same call with `tf.config.run_functions_eagerly(True)`. If it fails there too, the fault is
+in the code itself, and not in its graph.
 """
 
 from __future__ import annotations

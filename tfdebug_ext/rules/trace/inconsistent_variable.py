@@ -36,27 +36,33 @@ result = total(tf.ones((3, 2)))
 ## Fix safety
 
 `review`: the first value gets the type or shape that the loop gives it, or the loop is told which
-sizes change. The results are those of the eager loop.
+sizes change. The results are those of the eager loop. A name that only a loop or one branch sets
+starts as zeros.
+
+## By hand
+
+Before the loop or the branch, give the name a tensor with the dtype and the shape that it has after
+it.
 """
 
 from __future__ import annotations
 
 import ast
-import contextlib
 import re
 from collections.abc import Iterator
 from functools import partial
 
-from tfdebug_ext.edits import rewrite, statements
-from tfdebug_ext.edits.syntax import argument, constant, dotted, find, keyword
+from tfdebug_ext.analysis import arguments, dataflow, flow, loops, scopes, symbols, syntax, types
+from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.finding import Finding
-from tfdebug_ext.model.fix import Edit, Fix
+from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Shape
 from tfdebug_ext.model.probe import Probe
-from tfdebug_ext.model.python import Value
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.leak import graph_lists
-from tfdebug_ext.rules.support.common import offer
+from tfdebug_ext.refactor import first_value, graph_lists, loop_options
+from tfdebug_ext.refactor.patch import Patch
+from tfdebug_ext.refactor.refusal import Refusal
+from tfdebug_ext.rules.support import block_leaks
 from tfdebug_ext.rules.support.scenes import Scene, scenes
 
 _RULE = "inconsistent-variable"
@@ -74,171 +80,133 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
     for scene in scenes(trace, probe, _RESTRUCTURED):
         yield from _list_grows(scene)
     for scene in scenes(trace, probe, _UNSET):
-        match = scene.says(_UNSET)
-        assert match
+        name = re.findall(_UNSET, scene.failure.message)[0][0]
         yield scene.finding(
             _RULE,
-            f"`{match[1]}` may have no value here",
+            f"`{name}` may have no value here",
             "A graph's loop may run no pass, and either of its branches may be taken. Give "
             "the name a tensor of the right type and shape beforehand.",
+            goals=[partial(_start_with_zeros, scene, name)],
         )
     for scene in scenes(trace, probe, _TYPES):
         if len(set(re.findall(_TYPES, scene.failure.message))) > 1 or scene.says("Expected int"):
             yield from _type_changes(scene)
 
 
+def _start_with_zeros(scene: Scene, name: str) -> Fix:
+    first_value.set_before(patch := Patch(scene.program), scene.statement, name)
+    effect = (
+        "Where the block does not set it, it is zeros. In eager code, reading it there is an error."
+    )
+    return patch.fix(f"Start `{name}` as zeros", effect)
+
+
 def _list_grows(scene: Scene) -> Iterator[Finding]:
-    appends = graph_lists.appends(scene.statement)
-    grown = [(name, s) for name, s, _ in appends if isinstance(s, ast.AugAssign)]
-    for name, statement in grown[:1]:
-        yield scene.finding(
-            _RULE,
-            f"`{name}` grows in a graph loop",
-            "The loop is traced once, so a Python list cannot get an item for each pass.",
-            at=statement,
-            fixes=offer(partial(_collect, scene)),
-        )
-
-
-def _collect(scene: Scene) -> Fix | None:
-    edits = []
-    for name in graph_lists.filled_in(scene.syntax, scene.statement):
-        held = scene.value(ast.Name(name))
-        item = (held and held.item) or Value("symbolic", "", scene.float_type)
-        edits += graph_lists.as_tensor_array(scene.syntax, scene.statement, name, item, scene.probe)
-    return scene.fix("Collect in a `tf.TensorArray`", "review", "It is read as one tensor.", *edits)
-
-
-def _assignments(root: ast.AST, name: str) -> list[ast.stmt]:
-    return [s for s in find(root, ast.stmt) if name in map(dotted, statements.targets(s))]
-
-
-def _first_value(scene: Scene, name: str, block: ast.stmt) -> ast.expr | None:
-    """What the name was given before the block."""
-    earlier = [
-        s for s in _assignments(scene.syntax.scope_of(block), name) if s.lineno < block.lineno
-    ]
-    if not earlier or not isinstance(statement := earlier[-1], ast.Assign):
-        return None
-    if isinstance(statement.targets[0], ast.Tuple):
-        pairs = zip(statement.targets[0].elts, getattr(statement.value, "elts", ()), strict=False)
-        return next((value for target, value in pairs if dotted(target) == name), None)
-    return statement.value if len(statement.targets) == 1 else None
-
-
-def _number(node: ast.expr | None) -> ast.Constant | None:
-    """The literal of `0` or `tf.constant(0)`."""
-    if isinstance(node, ast.Call) and statements.is_named(node, "constant") and len(node.args) == 1:
-        node = None if node.keywords else node.args[0]
-    return node if isinstance(node, ast.Constant) and type(node.value) in (int, float) else None
-
-
-def _type_changes(scene: Scene) -> Iterator[Finding]:
-    syntax, statement = scene.syntax, scene.statement
-    blocks = [
-        s
-        for s in (statement, *syntax.enclosing(statement))
-        if isinstance(s, (*statements.LOOPS, ast.If))
-    ]
-    named = scene.says(r"'(\w+)' has dtype")
-    if named and named[1] == "retval_":
-        yield from _result_type(scene)
-        return
-    involved = {
-        n
-        for s in statements.feeding(syntax, statement)
-        for p in statements.header(s)
-        for n, _ in statements.chains(p)
-    }
-    for block in reversed(blocks):
-        stored = (dotted(t) for s in find(block, ast.stmt) for t in statements.targets(s))
-        for name in filter(None, dict.fromkeys(stored)):
-            if name != named[1] if named else name not in involved and block is not statement:
-                continue
-            inner = (
-                getattr(s, "value", None)
-                for s in _assignments(block, name)
-                if isinstance(s, ast.Assign)
+    for each in graph_lists.appends(scene.statement):
+        if isinstance(each.statement, ast.AugAssign):
+            yield scene.finding(
+                _RULE,
+                f"`{each.name}` grows in a graph loop",
+                "The loop is traced once, so a Python list cannot get an item for each pass.",
+                at=each.statement,
+                goals=[partial(block_leaks.collect, scene.program, scene.statement, None)],
             )
-            options = (
-                *(inner if isinstance(block, ast.If) else ()),
-                _first_value(scene, name, block),
-            )
-            for node in options:
-                if (
-                    (literal := _number(node))
-                    and node
-                    and (wanted := _wanted(scene, name, literal, block))
-                ):
-                    yield _retyped(scene, name, node, literal, wanted)
-                    return
-
-
-def _result_type(scene: Scene) -> Iterator[Finding]:
-    """AutoGraph makes a variable of what the function returns."""
-    syntax = scene.syntax
-    scope = syntax.scope_of(scene.statement)
-    for given in (r.value for r in find(scope, ast.Return) if syntax.scope_of(r) is scope):
-        literal = _number(given)
-        if given and literal and (wanted := _wanted(scene, "", literal, scene.statement)):
-            yield _retyped(scene, None, given, literal, wanted)
             return
 
 
-def _wanted(scene: Scene, name: str, literal: ast.Constant, block: ast.stmt) -> str | None:
-    own = "int32" if type(literal.value) is int else "float32"
+def _stores(block: ast.AST, name: str) -> list[ast.Name]:
+    return [node for node in syntax.find(block, ast.Name) if scopes.bound_name(node) == name]
+
+
+def _values_before(program: Program, name: str, block: ast.stmt) -> list[ast.expr]:
+    found = dataflow.reaching(program, name, block).definitions
+    return [v for d in found if not syntax.contains(block, d) and (v := syntax.assigned_value(d))]
+
+
+def _number(program: Program, node: ast.expr) -> ast.expr | None:
+    """Returns the literal of `0` or `tf.constant(0)`."""
+    if symbols.called(program, node, "tf.constant") and len(syntax.header(node)) == 2:
+        node = syntax.header(node)[1]
+    return node if type(syntax.literal(node)) in (int, float) else None
+
+
+def _type_changes(scene: Scene) -> Iterator[Finding]:
     mentioned = re.findall(_TYPES, scene.failure.message)
-    updates = [s for s in _assignments(block, name) if isinstance(s, ast.AugAssign)]
-    is_counter = bool(updates) and all(
-        type(constant(getattr(s, "value", None))) is int for s in updates
-    )
-    if own not in mentioned or is_counter or name == dotted(getattr(block, "target", block)):
-        return None
-    wanted = next((kind for kind in mentioned if kind != own), "float32")
-    return None if own == "float32" and "int" in wanted else wanted
+    for name, node in _suspects(scene):
+        if literal := _number(scene.program, node):
+            own = "int32" if type(syntax.literal(literal)) is int else "float32"
+            wanted = next((kind for kind in mentioned if kind != own), "float32")
+            if own in mentioned and not (own == "float32" and "int" in wanted):
+                yield scene.finding(
+                    _RULE,
+                    f"`{name}` starts with another type than it is given later"
+                    if name
+                    else "The function returns another type from each branch",
+                    f"In a graph's loop or branch, `{syntax.text(literal)}` becomes a tensor whose "
+                    f"type is then fixed. The other value is {wanted}.",
+                    at=syntax.statement_of(node),
+                    goals=[partial(_retype, scene.program, name, node, literal, wanted)],
+                )
+                return
 
 
-def _retyped(
-    scene: Scene, name: str | None, node: ast.expr, literal: ast.Constant, wanted: str
-) -> Finding:
-    syntax, tf = scene.syntax, scene.tf
+def _suspects(scene: Scene) -> Iterator[tuple[str | None, ast.expr]]:
+    """Yields the values that may have fixed a type, with their names. A result has none."""
+    program, statement, named = scene.program, scene.statement, scene.says(r"'(\w+)' has dtype")
+    if named and named[1] == "retval_":  # AutoGraph makes a variable of what is returned.
+        jumps = flow.jumps_out(getattr(syntax.function_of(statement), "body", ()))
+        yield from ((None, value) for jump in jumps if (value := getattr(jump, "value", None)))
+        return
+    fed = [part for s in dataflow.backward_slice(program, statement) for part in syntax.header(s)]
+    involved = {node.id for node in syntax.find(fed, ast.Name)}
+    around = (statement, *syntax.enclosing(statement))
+    for block in reversed([node for node in around if isinstance(node, syntax.Loop | ast.If)]):
+        for name in dict.fromkeys(
+            map(scopes.bound_name, scopes.outer_bindings([*block.body, *block.orelse]))
+        ):
+            if not name or (
+                name != named[1] if named else name not in involved and block is not statement
+            ):
+                continue
+            updates = [
+                s for n in _stores(block, name) if isinstance(s := syntax.parent(n), ast.AugAssign)
+            ]
+            if updates and all(type(syntax.literal(update.value)) is int for update in updates):
+                continue  # It is a counter.
+            inner = map(
+                syntax.assigned_value, _stores(block, name) if isinstance(block, ast.If) else ()
+            )
+            yield from ((name, v) for v in (*inner, *_values_before(program, name, block)) if v)
+
+
+def _retype(
+    program: Program, name: str | None, node: ast.expr, literal: ast.expr, wanted: str
+) -> Fix:
+    patch = Patch(program)
+    tf = patch.tf(node)
     if wanted == "float32":
-        edit = rewrite.replace(syntax, literal, repr(float(ast.literal_eval(literal))))
+        patch.replace(literal, repr(float(syntax.literal(literal))))
     else:
-        edit = rewrite.replace(
-            syntax, node, f"{tf}.constant({syntax.text(literal)}, {tf}.{wanted})"
-        )
+        patch.replace(node, f"{tf}.constant({syntax.text(literal)}, {tf}.{wanted})")
     title = f"Start `{name}` as {wanted}" if name else f"Return {wanted} here too"
-    fix = scene.fix(title, "review", "The results are those of eager code.", edit)
-    return scene.finding(
-        _RULE,
-        f"`{name}` starts with another type than it is given later"
-        if name
-        else "The function returns another type from each branch",
-        f"In a graph's loop or branch, `{syntax.text(literal)}` becomes a tensor whose type "
-        f"is then fixed. The other value is {wanted}.",
-        at=syntax.statement_of(node),
-        fixes=offer(lambda: fix),
-    )
-
-
-def _parse(text: str) -> Shape:
-    return None if text == "<unknown>" else tuple(ast.literal_eval(text))
+    return patch.fix(title, "The results are those of eager code.")
 
 
 def _shape_changes(scene: Scene) -> Finding:
     match = scene.says(_GROWS) or scene.says(f"(){_ENTERS}")
     assert match
-    name, before, after = match[1], _parse(match[2]), _parse(match[3])
-    changed = _assignments(scene.statement, name)
-    fix = partial(_loop_options, scene, name) if name else partial(_invariants, scene)
+    name = match[1]
+    before, after = (
+        None if text == "<unknown>" else ast.literal_eval(text) for text in match.groups()[1:]
+    )
+    changed = _stores(scene.statement, name)
     return scene.finding(
         _RULE,
         f"{f'`{name}`' if name else 'A loop variable'} changes its shape from pass to pass",
         f"It enters the loop with shape {match[2]} and leaves a pass with {match[3]}. A graph loop "
         "must be told which sizes change.",
-        at=changed[-1] if changed and changed[-1] is not scene.statement else None,
-        fixes=offer(partial(fix, before, after)),
+        at=syntax.statement_of(changed[-1]) if changed else None,
+        goals=[partial(_invariants, scene, name, before, after)],
     )
 
 
@@ -246,105 +214,47 @@ def _invariant(tf: str, before: Shape, after: Shape, name: str | None) -> str:
     """Sizes that stay are taken from the value, since they may differ in the next trace."""
     if before is None or after is None or len(before) != len(after):
         return f"{tf}.TensorShape(None)"
-    kept = (f"{name}.shape[{axis}]" if name else str(size) for axis, size in enumerate(before))
     sizes = (
-        text if a == b and a is not None else "None"
-        for text, a, b in zip(kept, before, after, strict=True)
+        "None" if a != b or a is None else f"{name}.shape[{axis}]" if name else str(a)
+        for axis, (a, b) in enumerate(zip(before, after, strict=True))
     )
     return f"{tf}.TensorShape([{', '.join(sizes)}])"
 
 
-def _loop_options(scene: Scene, name: str, before: Shape, after: Shape) -> Fix | None:
-    syntax, tf, loop = scene.syntax, scene.tf, scene.statement
-    if not isinstance(loop, statements.LOOPS):
-        return None
-    first = _first_value(scene, name, loop)
-    if before == () and after and None not in after and (literal := _number(first)) and first:
-        filled = (
-            f"{tf}.fill({list(after)}, {float(ast.literal_eval(literal))!r})"
-            if literal.value
-            else f"{tf}.zeros({list(after)})"
+def _invariants(scene: Scene, name: str, before: Shape, after: Shape) -> Fix:
+    patch = Patch(program := scene.program)
+    if (loop := loops.loop_at(program, scene.frame)) is None:
+        raise Refusal("a library runs the loop")
+    tf, growing = patch.tf(loop), {}
+    for variable in loops.carried(program, loop):
+        first, final = variable.initial, variable.final
+        own = syntax.dotted(first) if isinstance(loop, ast.Call) else variable.name
+        named = syntax.assigned_to(first) if first else []
+        value, literal = (
+            types.value_of(program, [*named, first][0]),
+            first and _number(program, first),
         )
-        edit = rewrite.replace(syntax, first, filled)
-        return scene.fix(
-            f"Start `{name}` with its later shape", "review", "The sum is the same.", edit
-        )
-    growing = {name: _invariant(tf, before, after, name)}
-    for statement in find(loop, ast.Assign):
-        other, value = dotted(statement.targets[0]), scene.value(statement.targets[0])
-        joins = statements.is_named(statement.value, "concat") and other in dict(
-            statements.chains(statement.value)
-        )
-        if (
-            other
-            and other != name
-            and joins
-            and value
-            and value.shape
-            and isinstance(statement.value, ast.Call)
-        ):
-            with contextlib.suppress(ValueError, TypeError, IndexError):
-                grown = list(value.shape)
-                grown[ast.literal_eval(argument(statement.value, 1, "axis") or "")] = None
-                growing[other] = _invariant(tf, value.shape, tuple(grown), other)
-    pairs = ", ".join(f"({key}, {shape})" for key, shape in growing.items())
-    given = [c for c in find(loop.body[0], ast.Call) if statements.is_named(c, "set_loop_options")]
-    edits: list[Edit]
-    if (
-        given
-        and (listed := keyword(given[0], "shape_invariants"))
-        and getattr(listed.value, "elts", None)
-    ):
-        edits = rewrite.wrap(
-            syntax, [*getattr(listed.value, "elts", ())][-1], "", f", ({name}, {growing[name]})"
-        )
-    elif given:
-        edits = rewrite.set_keyword(syntax, given[0], "shape_invariants", f"[{pairs}]")
-    else:
-        lines = [
-            f"{tf}.autograph.experimental.set_loop_options(",
-            f"    shape_invariants=[{pairs}]",
-            ")",
-        ]
-        edits = [rewrite.insert_before(syntax, loop.body[0], lines)]
-    return scene.fix(
-        "Tell the loop which sizes change",
-        "review",
-        "Those sizes are `None` in the loop and after it.",
-        *edits,
-    )
-
-
-def _invariants(scene: Scene, before: Shape, after: Shape) -> Fix | None:
-    syntax, tf = scene.syntax, scene.tf
-    call = next(
-        (c for c in syntax.calls_at(scene.frame.line) if statements.is_named(c, "while_loop")), None
-    )
-    listed = argument(call, 2, "loop_vars") if call else None
-    if (
-        call is None
-        or not isinstance(listed, ast.List | ast.Tuple)
-        or keyword(call, "shape_invariants")
-    ):
-        return None
-    shapes = []
-    for node in listed.elts:
-        value = scene.value(node)
-        if _number(node) or (value and value.number is not None):
-            shapes.append(f"{tf}.TensorShape([])")
-        elif value is None or value.shape == before:
-            shapes.append(
-                _invariant(tf, before, after, dotted(node)) if value else f"{tf}.TensorShape(None)"
+        if first and literal and variable.name == name and after and None not in after:
+            start = float(syntax.literal(literal))
+            patch.replace(
+                first,
+                f"{tf}.fill({list(after)}, {start!r})" if start else f"{tf}.zeros({list(after)})",
             )
-        else:
-            shapes.append(
-                f"{syntax.text(node)}.shape" if value.dtype else f"{tf}.TensorShape(None)"
-            )
-    text = f"[{', '.join(shapes)}]" if isinstance(listed, ast.List) else f"({', '.join(shapes)},)"
-    edits = rewrite.set_keyword(syntax, call, "shape_invariants", text)
-    return scene.fix(
-        "Tell the loop which sizes change",
-        "review",
-        "Those sizes are `None` in the loop and after it.",
-        *edits,
+            return patch.fix(f"Start `{name}` with its later shape", "The sum is the same.")
+        made = final and (syntax.assigned_value(final) or dataflow.expression_for(program, final))
+        shape = value.shape if value and value.dtype else None
+        if variable.name == name or (not name and not literal and shape in (before, None)):
+            growing[variable.name] = _invariant(tf, before if name or shape else None, after, own)
+        elif isinstance(made, ast.Call) and symbols.called(program, made, "tf.concat") and shape:
+            axis = syntax.literal(arguments.argument(program, made, "axis"))
+            if isinstance(axis, int):
+                grown = tuple(None if i == axis % len(shape) else n for i, n in enumerate(shape))
+                growing[variable.name] = _invariant(tf, shape, grown, own)
+    if name:
+        growing.setdefault(name, _invariant(tf, before, after, name))
+    if not growing:
+        raise Refusal("the loop's variables are not written out")
+    loop_options.set_shape_invariants(patch, loop, growing)
+    return patch.fix(
+        "Tell the loop which sizes change", "Those sizes are `None` in the loop and after it."
     )

@@ -44,6 +44,11 @@ result = step()
 
 `review`: the tape records the missing steps, or watches the tensor, so there is a gradient where
 there was none. An op without a gradient has no fix.
+
+## By hand
+
+Compute every step from the source to the target inside the tape's block, with ops that have a
+gradient, and `watch` a source that is no trainable variable.
 """
 
 from __future__ import annotations
@@ -53,19 +58,22 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from tfdebug_ext.edits import blocks, names, rewrite, statements
-from tfdebug_ext.edits.rewrite import CannotEdit
-from tfdebug_ext.edits.syntax import Syntax, argument, dotted, find
+from tfdebug_ext.analysis import arguments, dataflow, flow, scopes, symbols, syntax
+from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.finding import Finding, Step
-from tfdebug_ext.model.fix import Edit, Fix
+from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.python import LostGradient
 from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.trace import Failure, Trace
-from tfdebug_ext.rules.support.common import keys, listing, offer, severity_of, written
-from tfdebug_ext.rules.support.scenes import Scene, scenes
-from tfdebug_ext.rules.trace import evidence
+from tfdebug_ext.refactor import jacobians, move, replace_call
+from tfdebug_ext.refactor.patch import Patch
+from tfdebug_ext.refactor.refusal import Refusal
+from tfdebug_ext.rules.support import evidence
+from tfdebug_ext.rules.support.common import keys, lines_of, listing, severity_of, written
+from tfdebug_ext.rules.support.goals import offer, program_of
+from tfdebug_ext.rules.support.scenes import scenes
 
 _WHY = {
     "after": "This is computed after the tape's block has ended, so the tape did not record it.",
@@ -86,16 +94,14 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         if lost.function in trace.by_key and (failure or _is_silent_fault(lost, probe)):
             yield _finding(lost, failure, trace, probe)
     for scene in scenes(trace, probe, "non-persistent GradientTape"):
-        if any(
-            statements.is_named(c, "jacobian", "batch_jacobian")
-            for c in find(scene.syntax.scope_of(scene.statement), ast.Call)
-        ):
+        around = syntax.find(scopes.running_scope(scene.statement), ast.Call)
+        if any(symbols.is_method_call(call, "jacobian", "batch_jacobian") for call in around):
             continue  # `spent-tape` tells that.
         yield scene.finding(
             "missing-gradient",
             "This tape has been used up",
             "A tape gives one gradient, unless it is made with `persistent=True`.",
-            fixes=offer(partial(_persist, scene)),
+            goals=[partial(_persist, scene.program, scene.frame)],
         )
 
 
@@ -107,9 +113,7 @@ def _follows(failure: Failure) -> bool:
 
 def _is_silent_fault(lost: LostGradient, probe: Probe) -> bool:
     """Part of the model never learns, or the function returns None, and nobody asked for that."""
-    bodies = (body for body in probe.python.bodies() if body.function == lost.function)
-    code = (evidence.placed(Frame(*line))[1] for body in bodies for line in body.definitions)
-    tests = (node for function in filter(None, code) for node in find(function, ast.Compare))
+    tests = syntax.find(evidence.code_of(evidence.body_of(lost.function, probe)), ast.Compare)
     expected = any(
         re.fullmatch(r"(g|d|\w*grad)\w* is (not )?None", ast.unparse(test)) for test in tests
     )
@@ -130,7 +134,7 @@ def _finding(lost: LostGradient, failure: Failure | None, trace: Trace, probe: P
             op, location = written(origin, frames[-1], probe)
         op = op or origin.op
     named = listing(f"`{name}`" for name in lost.lost[:3]) + " and more" * (len(lost.lost) > 3)
-    return Finding(
+    finding = Finding(
         rule="missing-gradient",
         family="trace",
         severity=severity_of(failure) if failure else "warning",
@@ -139,111 +143,64 @@ def _finding(lost: LostGradient, failure: Failure | None, trace: Trace, probe: P
         location=location,
         story=(Step("the gradient is `None` here", asked.location()),)
         * (location.line != asked.line),
-        fixes=offer(partial(_record, lost, probe)) if lost.stack else (),
         function=function.key,
         marks=tuple(Mark("fault", node, "no gradient") for node in lost.nodes[:1]),
         explains=keys(failure),
     )
+    return offer(
+        finding, partial(_record, program_of(trace, probe), lost, probe) if lost.stack else None
+    )
 
 
-def _tape_block(syntax: Syntax, call: ast.Call) -> ast.With:
-    tape = dotted(getattr(call.func, "value", call))
-    for block in reversed(find(syntax.scope_of(call), ast.With)):
-        if block.lineno < call.lineno and any(
-            i.optional_vars and dotted(i.optional_vars) == tape for i in block.items
-        ):
-            return block
-    raise CannotEdit("the tape's block is not in sight")
+def _tape(program: Program, frame: Frame) -> tuple[ast.Call, ast.With, ast.withitem]:
+    """Returns the call of `gradient` on a line, and the block of its tape."""
+    for call in syntax.calls_at(frame):
+        for block in reversed(syntax.find(scopes.running_scope(call), ast.With)):
+            for item in block.items if flow.can_precede(block, call) else ():
+                name = syntax.dotted(item.optional_vars or item.context_expr)
+                if syntax.dotted(call.func) == f"{name}.gradient" and block.lineno < call.lineno:
+                    return call, block, item
+    raise Refusal("the tape's block is not in the function that asks for the gradient")
 
 
-def _gradient_call(syntax: Syntax, line: int) -> ast.Call:
-    calls = [call for call in syntax.calls_at(line) if statements.is_named(call, "gradient")]
-    if not calls:
-        raise CannotEdit("a library asks for the gradient")
-    return calls[0]
-
-
-def _record(lost: LostGradient, probe: Probe) -> Fix | None:
-    syntax = evidence.placed(lost.stack[-1])[0]
-    call = _gradient_call(syntax, lost.stack[-1].line)
-    block = _tape_block(syntax, call)
-    if lost.cause == "unwatched" and (sources := argument(call, 1, "sources")):
-        line = f"{dotted(getattr(call.func, 'value', call))}.watch({syntax.text(sources)})"
-        made = [s for s in block.body if blocks.writes_of(s) & statements.free_names(sources)]
-        edit = (
-            rewrite.insert_after(syntax, made[0], [line])
-            if made
-            else rewrite.insert_before(syntax, block.body[0], [line])
-        )
-        return Fix(
-            "Have the tape watch it", "review", "There is a gradient where there was none.", (edit,)
-        )
-    if lost.cause not in ("after", "before"):
+def _record(program: Program, lost: LostGradient, probe: Probe) -> Fix | None:
+    if lost.cause in ("op", "unconnected"):
         return None
-    lines = {f.line for node in lost.nodes for f in probe.stack(node) if f.source == syntax.source}
-    siblings = statements.siblings(syntax, block)
-    missed = [
-        i
-        for i, s in enumerate(siblings)
-        if s is not block and lines & set(range(s.lineno, (s.end_lineno or 0) + 1))
-    ]
+    patch, (call, block, _) = Patch(program), _tape(program, lost.stack[-1])
+    effect = "There is a gradient where there was none."
+    if lost.cause == "unwatched":
+        jacobians.watch(patch, call, block, arguments.argument(program, call, "sources", 1))
+        return patch.fix("Have the tape watch it", effect)
+    frames = (frame for node in lost.nodes for frame in probe.stack(node))
+    lines = {frame.line for frame in frames if frame.source == syntax.source_of(block)}
+    beside, at = syntax.siblings(block), syntax.siblings(block).index(block)
+    missed = [i for i, statement in enumerate(beside) if i != at and lines & lines_of([statement])]
     if not missed:
-        raise CannotEdit("the missing steps are not next to the block")
-    at = siblings.index(block)
-    edits = _take_in(
-        syntax, block, siblings[min(missed[0], at) : at], siblings[at + 1 : missed[-1] + 1], call
-    )
-    return Fix(
-        "Compute it inside the tape's block",
-        "review",
-        "There is a gradient where there was none.",
-        tuple(edits),
-    )
+        raise Refusal("the steps that the tape missed are not next to its block")
+    before, after = beside[min(missed[0], at) : at], beside[at + 1 : missed[-1] + 1]
+    target, last = arguments.argument(program, call, "target", 0), []
+    if after and target and syntax.contains(after[-1], call):
+        given = next(map(syntax.dotted, syntax.targets(after.pop())), None)
+        name = patch.fresh(f"{given}_target" if given and "." not in given else "target", call)
+        last = [f"{name} = {patch.quote(target)}"]
+        patch.replace(target, name)
+        after = after if scopes.bound_names(after) & scopes.free_names(target) else []
+    if any(syntax.same(c.func, call.func) for c in syntax.find([*before, *after], ast.Call)):
+        raise Refusal("the tape's own gradient would be recorded too")
+    move.into_block(patch, block, before, after)
+    if last:
+        patch.insert_after(block.body[-1], *last)
+    return patch.fix("Compute it inside the tape's block", effect)
 
 
-def _take_in(
-    syntax: Syntax, block: ast.With, before: list[ast.stmt], after: list[ast.stmt], call: ast.Call
-) -> list[Edit]:
-    edits, unit = [], statements.indent_unit(syntax, block.body[0])
-
-    def asks(statement: ast.stmt) -> bool:
-        return any(dotted(other.func) == dotted(call.func) for other in find(statement, ast.Call))
-
-    if after and syntax.contains(after[-1], call) and (target := argument(call, 0, "target")):
-        given = next(map(dotted, statements.targets(after[-1])), None)
-        name = names.unused(syntax, f"{given}_target" if given and "." not in given else "target")
-        line, asking = f"{name} = {syntax.text(target)}", after.pop()
-        if any(blocks.writes_of(statement) & statements.free_names(target) for statement in after):
-            edits.append(rewrite.insert_before(syntax, asking, [unit + line]))
-        else:
-            edits.append(rewrite.insert_after(syntax, block.body[-1], [line]))
-            after = []
-        edits.append(rewrite.replace(syntax, target, name))
-    if any(map(asks, (*before, *after))):
-        raise CannotEdit("the tape's own gradient would be recorded too")
-    if after:
-        moved = blocks.joined(blocks.piece(syntax, statement) for statement in after)
-        edits.append(
-            statements.replace_statements(syntax, after, blocks.indented(moved, unit).lines)
-        )
-    if before:
-        moved = blocks.joined(blocks.piece(syntax, statement) for statement in before)
-        edits += [statements.remove_lines(syntax, statement) for statement in before]
-        edits.append(
-            statements.insert_lines(syntax, block.body[0], [line for line in moved.lines if line])
-        )
-    return edits
-
-
-def _persist(scene: Scene) -> Fix | None:
-    block = _tape_block(scene.syntax, _gradient_call(scene.syntax, scene.frame.line))
-    tape = dotted(getattr(_gradient_call(scene.syntax, scene.frame.line).func, "value", block))
-    made = next(
-        i.context_expr for i in block.items if i.optional_vars and dotted(i.optional_vars) == tape
+def _persist(program: Program, frame: Frame) -> Fix:
+    patch, made = (
+        Patch(program),
+        dataflow.expression_for(program, _tape(program, frame)[2].context_expr),
     )
     if not isinstance(made, ast.Call):
-        return None
-    edits = rewrite.set_keyword(scene.syntax, made, "persistent", "True")
-    return scene.fix(
-        "Make the tape persistent", "safe", "The same gradients, as many as you ask for.", *edits
+        raise Refusal("the tape is made somewhere else")
+    replace_call.set_argument(patch, made, "persistent", "True", 0)
+    return patch.fix(
+        "Make the tape persistent", "The same gradients, as many as you ask for.", exact=True
     )

@@ -42,6 +42,10 @@ result = tf.saved_model.load(folder)(tf.ones((1, 3)))
 
 `review`: the signature is taken from the calls that were seen, with the first size left open. The
 function then refuses other types and shapes.
+
+## By hand
+
+Give the `tf.function` an `input_signature`, with `None` for each size that varies.
 """
 
 from __future__ import annotations
@@ -50,17 +54,19 @@ import re
 from collections.abc import Iterator
 from functools import partial
 
-from tfdebug_ext.edits import names
-from tfdebug_ext.edits.syntax import DEFINITIONS, parameters
+from tfdebug_ext.analysis import arguments, syntax
 from tfdebug_ext.model.finding import Finding, Step
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import TensorType
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.python import Exported
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.support.common import keys, offer, severity_of
-from tfdebug_ext.rules.trace import evidence
-from tfdebug_ext.rules.xla.switches import set_option
+from tfdebug_ext.refactor import tracing
+from tfdebug_ext.refactor.patch import Patch
+from tfdebug_ext.refactor.refusal import Refusal
+from tfdebug_ext.rules.support import switches
+from tfdebug_ext.rules.support.common import keys, point, severity_of
+from tfdebug_ext.rules.support.goals import offer, program_of
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
@@ -92,9 +98,10 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             given = (
                 [TensorType(v.dtype or "", v.shape) for v in called] if refused and called else []
             )
-            syntax, statement = evidence.placed(function.definition)
-            decorators = getattr(statement, "decorator_list", None)
-            yield Finding(
+            wrapper = switches.wrapper_at(
+                program_of(trace, probe), function.definition, compiled=False
+            )
+            finding = Finding(
                 rule="missing-signature",
                 family="trace",
                 severity=severity_of(failure) if refused else "warning",
@@ -106,44 +113,43 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                 ),
                 explanation="A SavedModel holds the traces that a function has, and cannot trace "
                 "again. An `input_signature` says which arguments the saved graph must take.",
-                location=syntax.location(decorators[0])
-                if decorators
-                else function.definition.location(),
+                location=point(function.definition, wrapper.node if wrapper else None),
                 story=tuple(Step("saved here", frame.location()) for frame in save.stack[-1:]),
-                fixes=offer(partial(_declare, function, given, trace, probe)),
                 explains=keys(failure) if refused else (),
             )
+            yield offer(finding, partial(_declare, function, given, trace, probe))
 
 
-def _declare(function: Exported, given: list[TensorType], trace: Trace, probe: Probe) -> Fix | None:
-    syntax, statement = evidence.placed(function.definition)
+def _declare(function: Exported, given: list[TensorType], trace: Trace, probe: Probe) -> Fix:
+    patch, defined = Patch(program_of(trace, probe)), syntax.function_at(function.definition)
+    wrapper = tracing.find_wrapper(patch, defined)
     seen = [
         [TensorType(v.dtype or "", v.shape) for _, v in signature]
         for signature in function.signatures
     ]
-    calls = [*seen, given] if given else seen
-    if not calls or not isinstance(statement, DEFINITIONS):
-        return None
-    wanted = len([name for name in parameters(statement) if name != "self"]) - len(
-        statement.args.defaults
+    seen += [given] * bool(given)
+    if not seen or not defined:
+        raise Refusal(f"`{function.name}` has not been called, so its shapes are not known")
+    taken = arguments.signature_of(defined).parameters.values()
+    wanted, tf = (
+        sum(parameter.default is parameter.empty for parameter in taken),
+        patch.tf(wrapper.node),
     )
-    tf, edits = names.tensorflow(syntax, probe)
     specs = []
     for index in range(wanted):
-        kinds = [call[index] for call in calls if index < len(call)]
+        kinds = [call[index] for call in seen if index < len(call)]
         shapes = [kind.shape or () for kind in kinds]
         if (
             len({kind.dtype for kind in kinds}) != 1
             or not kinds[0].dtype
             or len(set(map(len, shapes))) != 1
         ):
-            return None
+            raise Refusal("its calls differ in dtype or rank, or do not pass plain tensors")
         sizes = [
             None if not axis or len(set(found)) > 1 else found[0]
             for axis, found in enumerate(zip(*shapes, strict=True))
         ]
         specs.append(f"{tf}.TensorSpec({sizes}, {tf}.{kinds[0].dtype})")
-    signature = f"[{', '.join(specs)}]"
-    edits += set_option(function.definition, "input_signature", signature, trace)
+    tracing.set_option(patch, wrapper, "input_signature", f"[{', '.join(specs)}]")
     effect = "One graph is saved, for any batch size. Other types and shapes are refused."
-    return Fix("Give it an `input_signature`", "review", effect, tuple(edits))
+    return patch.fix("Give it an `input_signature`", effect)

@@ -38,8 +38,12 @@ result = tf.function(lambda x, cap=Cap(): cap(x))(tf.constant([3.0, 4.0]))
 ## Fix safety
 
 `review`: the op does what the Python would have done, but both branches of a `tf.cond` are traced.
-A test of many elements becomes `tf.where`. A function with larger blocks gets `@tf.function`, so
-that AutoGraph converts it.
+A test of many elements becomes `tf.where`. The other fix gives the function `@tf.function`, so that
+AutoGraph converts it.
+
+## By hand
+
+Choose with `tf.cond` or `tf.where`, and loop with `tf.map_fn` or `tf.while_loop`.
 """
 
 from __future__ import annotations
@@ -48,16 +52,15 @@ import ast
 from collections.abc import Iterator
 from functools import partial
 
-from tfdebug_ext.edits import rewrite, statements
-from tfdebug_ext.edits.rewrite import CannotEdit
-from tfdebug_ext.edits.syntax import Definition, Syntax, find, keyword, last_name
+from tfdebug_ext.analysis import symbols, syntax, types
 from tfdebug_ext.model.finding import Finding
-from tfdebug_ext.model.fix import Edit, Fix
+from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.support.common import offer
+from tfdebug_ext.refactor import branches, choices, conditions, iterating, tracing
+from tfdebug_ext.refactor.patch import Patch
+from tfdebug_ext.refactor.refusal import Refusal
 from tfdebug_ext.rules.support.scenes import Scene, scenes
-from tfdebug_ext.rules.trace import branching, iterating
 
 _TESTS = r"as a Python `bool`|condition of .* expected to be `tf.bool` scalar"
 _ITERATES = (
@@ -81,7 +84,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             if is_scalar
             else "An `if` needs one truth value. `tf.where` chooses for each element.",
             at=getattr(scene.statement, "test", None),
-            fixes=offer(partial(branching.with_ops, scene), partial(_convert, scene)),
+            goals=[partial(_branch, scene), partial(_convert, scene)],
         )
     for scene in scenes(trace, probe, _ITERATES):
         if scene.failure.phase == "running":
@@ -97,7 +100,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             "While a function is traced, a tensor has no value, and may have no length."
             + _UNREACHED * unreached,
             at=getattr(scene.statement, "iter", None),
-            fixes=offer(partial(iterating.with_ops, scene), partial(_convert, scene)),
+            goals=[partial(_iterate, scene), partial(_convert, scene)],
         )
 
 
@@ -107,38 +110,74 @@ def _cannot_stop(scene: Scene) -> Finding:
         "A Python loop cannot stop on a tensor",
         "The loop runs while the function is traced, when the tensor has no value yet. Only a "
         "graph loop can stop on one.",
-        fixes=offer(partial(iterating.as_graph_loop, scene)),
+        goals=[partial(_graph_loop, scene)],
+    )
+
+
+def _branch(scene: Scene) -> Fix | None:
+    patch, statement = Patch(program := scene.program), scene.statement
+    extremes = [
+        c
+        for c in symbols.calls_of(program, syntax.header(statement), "max", "min")
+        if types.is_tensor(program, c)
+    ]
+    for call in reversed(extremes):
+        conditions.to_extreme(patch, call)
+    if extremes:
+        return patch.fix("Compare with an op", "")
+    only_raises = isinstance(statement, ast.If) and isinstance(statement.body[0], ast.Raise)
+    if isinstance(statement, ast.Assert) or only_raises:
+        conditions.to_assertion(patch, statement)
+        return patch.fix("Assert in the graph", "")
+    if not (found := choices.at(program, scene.frame)):
+        return None
+    tested = scene.probe.python.culprit(scene.failure.key)
+    if tested is None or any(size != 1 for size in tested.shape or ()):
+        branches.to_where(patch, found[0])
+        return patch.fix(
+            "Choose for each element, with `tf.where`", "Each element takes its own branch."
+        )
+    branches.to_cond(patch, found[0])
+    return patch.fix("Branch with `tf.cond`", "Only the chosen branch runs, as in Python.")
+
+
+def _iterate(scene: Scene) -> Fix | None:
+    patch, rows = Patch(scene.program), scene.probe.python.culprit(scene.failure.key)
+    for node in scene.find(ast.expr):
+        counts = scene.says("interpreted as an integer") and isinstance(node, syntax.Comprehension)
+        if scene.says("Iterating") or counts:
+            done = not syntax.is_store(node) and iterating.iteration(patch, node, rows)
+        else:
+            done = isinstance(node, ast.Subscript) and iterating.pick(patch, node)
+        if done:
+            return patch.fix("Use the op that does the same", "The same values, as a tensor.")
+    return None
+
+
+def _graph_loop(scene: Scene) -> Fix:
+    patch, loop = Patch(scene.program), scene.statement
+    if isinstance(loop, ast.While):
+        patch.wrap(loop.test, f"{patch.tf(loop)}.convert_to_tensor(", ")")
+    elif isinstance(loop, ast.For) and symbols.called(scene.program, loop.iter, "range"):
+        patch.replace(syntax.header(loop.iter)[0], f"{patch.tf(loop)}.range")
+    else:
+        raise Refusal("the loop goes through Python objects")
+    return patch.fix(
+        "Make it a graph loop", "The loop runs in the graph, and its counter is a tensor."
     )
 
 
 def _convert(scene: Scene) -> Fix | None:
-    syntax, function = scene.syntax, scene.syntax.function_of(scene.statement)
-    parts = statements.header(scene.statement)
-    convertible = isinstance(scene.statement, ast.If | ast.For | ast.While) or any(
-        find(part, ast.IfExp) or find(part, ast.BoolOp) for part in parts
+    function = syntax.function_of(scene.statement)
+    is_block = isinstance(scene.statement, ast.If | syntax.Loop)
+    convertible = is_block or any(
+        isinstance(n, ast.IfExp | ast.BoolOp) for n in scene.find(ast.expr)
     )
     if function is None or not convertible or scene.probe.python.converted(scene.failure.key):
         return None
-    edits = []
-    for decorator in function.decorator_list:
-        if last_name(decorator) == "do_not_convert":
-            edits.append(rewrite.replace(syntax, decorator, f"{scene.tf}.function"))
-        elif isinstance(decorator, ast.Call) and keyword(decorator, "autograph"):
-            edits += rewrite.remove_keyword(syntax, decorator, "autograph")
-    return scene.fix(
+    tracing.have_converted(patch := Patch(scene.program), function)
+    return patch.fix(
         f"Have AutoGraph convert `{function.name}`",
-        "review",
         "Its `if`, `for` and `while` on tensors become graph ops. Its Python then runs only when "
         "it is traced, in eager calls too.",
-        *(edits or [have_converted(syntax, function, scene.tf)]),
     )
-
-
-def have_converted(syntax: Syntax, function: Definition | None, tf: str) -> Edit:
-    if function is None or function.decorator_list:
-        raise CannotEdit("no plain function is around the code")
-    stored = (statements.base(t) for s in find(function, ast.stmt) for t in statements.targets(s))
-    adds_loss = any(statements.is_named(call, "add_loss") for call in find(function, ast.Call))
-    if adds_loss or any(isinstance(target, ast.Attribute) for target in stored):
-        raise CannotEdit("tensors would leak from the new function")
-    return rewrite.add_decorator(syntax, function, f"{tf}.function", function)

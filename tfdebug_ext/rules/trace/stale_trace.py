@@ -44,6 +44,11 @@ result = weight.read_value()
 `review`: the change now takes effect, so the results differ from the stale ones. A number moves
 into a `tf.Variable`. Data that a loop changes becomes an argument. For
 anything else the function is traced anew after the change.
+
+## By hand
+
+Keep what changes in a `tf.Variable` or pass it as an argument, or make a new `tf.function` after
+each change.
 """
 
 from __future__ import annotations
@@ -54,31 +59,34 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from tfdebug_ext.edits import names, rewrite, statements
-from tfdebug_ext.edits.rewrite import CannotEdit
-from tfdebug_ext.edits.syntax import Syntax, dotted, syntax_of
+from tfdebug_ext.analysis import flow, places, scopes, symbols, syntax, types
+from tfdebug_ext.analysis.places import Reference
+from tfdebug_ext.analysis.program import Program
+from tfdebug_ext.analysis.syntax import Definition
 from tfdebug_ext.model.finding import Finding, Step
-from tfdebug_ext.model.fix import Edit, Fix
+from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.python import NUMBERS, Access, Change, Place
 from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.trace import Function, Trace
-from tfdebug_ext.rules.support.common import OPTIMIZER_STEPS, innermost, listing, offer
-from tfdebug_ext.rules.trace import callers, evidence, fresh_trace, variables
-from tfdebug_ext.rules.trace.changes import (
-    Store,
+from tfdebug_ext.refactor import thread, variables
+from tfdebug_ext.refactor.patch import Patch
+from tfdebug_ext.refactor.promotion import Promotion
+from tfdebug_ext.refactor.refusal import Refusal
+from tfdebug_ext.rules.support import evidence, fresh_trace
+from tfdebug_ext.rules.support.changes import (
     changes_before_the_check,
     is_bound_late,
     last_store,
+    loop_of,
     public,
-    root,
     stores_in_the_loop,
     traced_at,
     was_taken,
 )
-from tfdebug_ext.rules.trace.promotion import Promotion, is_converted
-from tfdebug_ext.rules.trace.variables import Reference
+from tfdebug_ext.rules.support.common import OPTIMIZER_STEPS, innermost, listing
+from tfdebug_ext.rules.support.goals import offer, program_of
 
 _OBJECTS = ("layer", "optimizer", "metric", "variable", "function", "data")
 
@@ -126,13 +134,13 @@ def _finding(changes: Sequence[Change], function: Function, trace: Trace, probe:
         detail = "The name now means another object, and the graph holds on to the old one."
     else:
         detail = "It has other contents now."
-    changed = store[0].location(store[1]) if store else None
+    changed = syntax.location(store) if store else None
     story = [Step("read here, once, during the trace", read.location())] if read else []
     story += [Step("changed here", changed)] * bool(changed) + [Step("used again here", called)]
     failure = trace.failure_of(function.key)
     is_gone = failure is not None and "variable" in failure.message and failure.phase == "running"
     nodes = probe.python.lines(function.key).get((read.source, read.line), ()) if read else ()
-    return Finding(
+    finding = Finding(
         rule="stale-trace",
         family="trace",
         severity="error",
@@ -140,14 +148,15 @@ def _finding(changes: Sequence[Change], function: Function, trace: Trace, probe:
         explanation=f"Python values are read once, when a function is traced. {detail}",
         location=changed or (read.location() if read else called),
         story=tuple(story),
-        fixes=offer(
-            partial(_as_variable, first, function, trace, probe),
-            partial(_as_argument, changes, function, store, trace, probe),
-            partial(_trace_again, changes, function, store, trace, probe),
-        ),
         function=function.key,
         marks=tuple(Mark("fault", node, f"the old {access.place.name}") for node in nodes[-1:]),
         explains=(failure.key,) if failure and is_gone else (),
+    )
+    return offer(
+        finding,
+        partial(_as_variable, first, function, trace, probe),
+        partial(_as_argument, first.access, function, store, program_of(trace, probe)),
+        partial(_trace_again, changes, function, store, trace, probe),
     )
 
 
@@ -158,170 +167,165 @@ def _as_variable(change: Change, function: Function, trace: Trace, probe: Probe)
     same_shape = access.before is not None and access.before.shape == access.after.shape
     if not is_number and not (kinds <= {"eager"} and same_shape):
         return None
-    frames = [site.way[-1] for site in access.reads if site.way]
-    sources = variables.live_sources(trace, *frames)
-    found = variables.references(place, sources)
-    updates = list(variables.updates(place, sources))
-    body = next((b for b in probe.python.bodies() if b.function == function.key), None)
-    reads = [r for r in found if body and not r.is_store and r.is_within(body.definitions)]
-    if (
-        not body
-        or not all(any(r.function in (frame.function, None) for r in reads) for frame in frames)
-        or not reads
-    ):
+    patch, body = Patch(program := program_of(trace, probe)), evidence.body_of(function.key, probe)
+    sites = [s for site in access.reads if site.way and (s := syntax.statement_at(site.way[-1]))]
+    found = places.references(program, place, sites[0]) if sites else []
+    reads = [
+        n
+        for n in found
+        if body and not syntax.is_store(n) and places.is_within(n, body.definitions)
+    ]
+    if not body or not reads or not set(sites) <= set(map(syntax.statement_of, reads)):
         return None
-    converted = function.definition is not None and is_converted(
-        f.function for f in frames if f.function != function.name
+    updates = list(places.dict_updates(program, place))
+    stores = [node for node in found if syntax.is_store(node)]
+    is_int = (
+        kinds == {"int"} and not updates and all(_stays_whole(program, store) for store in stores)
     )
-    promotion = Promotion(
-        trace,
-        probe,
-        function.key,
-        kinds == {"int"} and not updates and all(map(variables.stays_whole, found)),
-        converted,
-    )
-    for reference in reads if is_number else ():
-        promotion.use(reference.syntax, reference.node)
-    dtype = promotion.dtype if is_number else None
-    edits, first = _declare(access, sources, found, traced_at(function, probe), dtype, probe)
-    stores = list(variables.later_stores(first, found))
-    rebound = (
-        place.kind != "global"
-        and sum(r.is_store for r in variables.references(root(place), sources)) > 1
-    )
-    in_loop = (
-        first.function is None and first.syntax.parent(first.statement) is not first.syntax.tree
-    )
-    if rebound or not (stores or updates or in_loop):
+    promotion = Promotion(patch, is_int)
+    for node in reads if is_number else ():
+        promotion.use(node)
+    dtype = promotion.finish() if is_number else None
+    owners = list(filter(syntax.is_store, places.references(program, places.root(place))))
+    first = _declare(patch, access, stores, owners, traced_at(function, probe), dtype)
+    later = [
+        s
+        for s in stores
+        if syntax.function_of(s) or places.is_after(s, first) or loop_of(syntax.statement_of(s))
+    ]
+    if (place.kind != "global" and owners[1:]) or not (
+        updates or set(later) - {first} or first not in stores
+    ):
         return None  # The change came some other way, and would replace the variable.
-    for store in stores:
-        edits += variables.assign(store)
-    for syntax, call, value in updates:
-        given = [*call.keywords, *call.args]
-        if len(given) > 1 or len(getattr(given[0], "keys", ())) > 1 or "#" in syntax.text(call):
-            raise CannotEdit("other entries change too")
-        edits.append(rewrite.replace(syntax, call, f"{place.text}.assign({syntax.text(value)})"))
-    convert = ("int" if promotion.is_int else "float") if is_number else ".read_value()"
-    edits += variables.read_as_python(first, found, body.definitions, convert)
-    return Fix(
+    read = ("int" if is_int else "float") if is_number else ".read_value()"
+    variables.adapt(patch, found, first, body.definitions, read)
+    for call, value in updates:
+        given = syntax.header(call)[1:]
+        if given[1:] or getattr(given[0], "keys", [])[1:]:
+            raise Refusal(f"{syntax.brief(call)} changes other entries too")
+        patch.replace(call, f"{place.text}.assign({patch.quote(value)})")
+    return patch.fix(
         f"Keep `{place.name}` in a `tf.Variable`",
-        "review",
         "Each call reads the current value, with no new trace. The results change, since the old "
         "value was being used.",
-        tuple(dict.fromkeys((*edits, *promotion.edits))),
+    )
+
+
+def _stays_whole(program: Program, store: ast.expr) -> bool:
+    """Is it sure that a store does not turn an integer into a float?"""
+    statement = syntax.statement_of(store)
+    if isinstance(statement, ast.For):
+        items = [syntax.literal(item) for item in getattr(statement.iter, "elts", [None])]
+        return bool(symbols.called(program, statement.iter, "range", "enumerate")) or set(
+            map(type, items)
+        ) == {int}
+    value = types.value_of(
+        program, syntax.assigned_value(store) or getattr(statement, "value", None)
+    )
+    return (
+        value is not None
+        and value.kind == "int"
+        and not isinstance(getattr(statement, "op", None), ast.Div)
     )
 
 
 def _declare(
+    patch: Patch,
     access: Access,
-    sources: list[Syntax],
-    found: list[Reference],
+    stores: list[Reference],
+    owners: list[Reference],
     start: Frame | None,
     dtype: str | None,
-    probe: Probe,
-) -> tuple[list[Edit], Reference]:
-    if first := variables.first_store(access.place, found, start):
-        return variables.declare(first, probe, dtype), first
-    # A name that a loop sets has no value before that loop.
-    stores = [
-        r
-        for r in found
-        if r.is_store and r.function is None and start and r.syntax.source == start.source
-    ]
-    owners = [r for r in variables.references(root(access.place), sources) if r.is_store]
-    if access.place.kind in ("attribute", "item") and len(owners) == 1 and not owners[0].function:
+) -> ast.expr | ast.stmt:
+    """Has the variable made, and returns the node after which it exists."""
+    place = access.place
+    if first := places.first_store(patch.program, place, stores, start):
+        variables.declare(patch, syntax.assigned_value(first), dtype)
+        return first
+    if (
+        place.kind in ("attribute", "item")
+        and len(owners) == 1
+        and not syntax.function_of(owners[0])
+    ):
         # The object was made with the value, as a dataclass or a dict is.
-        owner, text = owners[0], access.place.text
-        tf, imports = names.tensorflow(owner.syntax, probe)
-        typed = f", dtype={tf}.{dtype}" if dtype else ""
-        line = f"{text} = {tf}.Variable({text}{typed}, trainable=False)"
-        return [*imports, rewrite.insert_after(owner.syntax, owner.statement, [line])], owner
-    if access.place.kind != "global" or not stores or not dtype or not access.before:
-        raise CannotEdit("the first value is not in sight")
-    first = stores[0]
-    tf, imports = names.tensorflow(first.syntax, probe)
-    made = f"{tf}.Variable({access.before.text}, dtype={tf}.{dtype}, trainable=False)"
-    line = f"{access.place.name} = {made}"
-    loop = statements.outermost(first.syntax, first.node)
-    return [
-        *imports,
-        rewrite.insert_before(first.syntax, loop, [line]),
-        *variables.assign(first),
-    ], first
+        line = f"{place.text} = {variables.spelled(patch, owners[0], place.text, dtype)}"
+        patch.insert_after(syntax.statement_of(owners[0]), line)
+        return owners[0]
+    # A name that a loop sets has no value before that loop.
+    looped = [
+        s
+        for s in stores
+        if not syntax.function_of(s) and start and syntax.source_of(s) == start.source
+    ]
+    if place.kind != "global" or not looped or not dtype or not access.before:
+        raise Refusal(f"the line that gives `{place.text}` its first value is not in sight")
+    top = syntax.top_statement(looped[0])
+    patch.insert_before(
+        top, f"{place.name} = {variables.spelled(patch, top, access.before.text, dtype)}"
+    )
+    return top
 
 
 def _as_argument(
-    changes: Sequence[Change], function: Function, store: Store | None, trace: Trace, probe: Probe
+    access: Access, function: Function, store: ast.stmt | None, program: Program
 ) -> Fix | None:
     """For data that a loop changes on every pass."""
-    access = changes[0].access
-    in_loop = store and any(
-        isinstance(n, statements.LOOPS) for n in (store[1], *store[0].enclosing(store[1]))
-    )
-    if access.place.kind != "global" or access.after.kind not in ("eager", "array") or not in_loop:
+    defined, name = syntax.function_at(function.definition), access.place.name
+    is_data = access.after.kind in ("eager", "array") and access.after.dtype != "float64"
+    if access.place.kind != "global" or not is_data or not loop_of(store):
         return None
-    if function.definition is None or any(len(site.way) != 1 for site in access.reads):
+    if not isinstance(defined, Definition) or any(len(site.way) != 1 for site in access.reads):
         return None
-    syntax, definition = evidence.placed(function.definition)
-    if not isinstance(definition, ast.FunctionDef) or access.after.dtype == "float64":
-        return None
-    name = access.place.name
-    edits = callers.add_argument(
-        syntax, definition, function.key, name, lambda call: name, trace, probe
-    )
+    thread.pass_in(patch := Patch(program), defined, name, lambda call: name)
     effect = (
         "Each call gets the current value. The results change, since the old one was being used."
     )
-    return Fix(f"Pass `{name}` as an argument", "review", effect, tuple(edits))
+    return patch.fix(f"Pass `{name}` as an argument", effect)
 
 
 def _trace_again(
-    changes: Sequence[Change], function: Function, store: Store | None, trace: Trace, probe: Probe
+    changes: Sequence[Change],
+    function: Function,
+    store: ast.stmt | None,
+    trace: Trace,
+    probe: Probe,
 ) -> Fix:
-    call = changes[0].called_from[0]
-    lines, edits = fresh_trace.wrap_again(function, syntax_of(call.source), trace, probe)
+    patch, call = Patch(program := program_of(trace, probe)), changes[0].called_from[0]
+    calling, by_keras = fresh_trace.calling_statement(call), function.definition is None
+    lines = fresh_trace.wrap_again(patch, function, calling, probe)
     thawed = any(_is_trainable(c.access) and c.access.after.number for c in changes)
     effect = "The change takes effect, at the cost of one more trace each time this line runs."
-    method = getattr(store[0].function_of(store[1]), "name", "") if store else ""
-    in_callback = function.definition is None and method.startswith("on_")
-    optimizers = _optimizers(function, probe) if thawed and function.definition else []
-    if thawed and (optimizers or not function.definition):
+    in_callback = store and (syntax.frame_of(store).function or "").startswith("on_")
+    optimizers = _optimizers(program, function, probe) if thawed and not by_keras else []
+    if thawed and (optimizers or by_keras):
         effect += " The optimizer starts afresh, since it has no slots for the thawed weights."
-    if in_callback and store:
-        lines = [
-            *fresh_trace.renew("self.model.optimizer" if thawed else None),
-            "self.model.make_train_function(force=True)",
-        ]
-        edits.append(fresh_trace.after_the_change(*store, lines))
-        return Fix("Have Keras trace its step again", "review", effect, tuple(edits))
-    if function.definition is None and call == traced_at(function, probe) and not _loops(call):
-        raise CannotEdit("the change came while `fit` was running")
-    if thawed and function.definition is None:
-        lines = fresh_trace.compile_again(probe.python.function_name(function.key) or "", trace)
-    elif method.startswith("on_"):
-        raise CannotEdit("the loop that calls the callback holds the old function")
+    if store and in_callback and by_keras:
+        renewed = fresh_trace.renew("self.model.optimizer" if thawed else None)
+        fresh_trace.after_the_change(
+            patch, store, [*renewed, "self.model.make_train_function(force=True)"]
+        )
+        return patch.fix("Have Keras trace its step again", effect)
+    if by_keras and call == traced_at(function, probe) and not flow.loops_around(calling):
+        raise Refusal("the change came while `fit` was running")
+    if in_callback:
+        raise Refusal("the loop that calls the callback holds the old function")
+    if thawed and by_keras:
+        lines = fresh_trace.compile_again(program, probe.python.function_name(function.key) or "")
     lines[:0] = [line for optimizer in optimizers for line in fresh_trace.renew(optimizer)]
-    toggles = (s for s in stores_in_the_loop(changes[0]) if store and s[1] is not store[1])
-    edits += dict.fromkeys(fresh_trace.insert(call, change, lines) for change in (store, *toggles))
-    return Fix("Trace the function again after the change", "review", effect, tuple(edits))
+    for change in (store, *(stores_in_the_loop(program, changes[0]) if store else ())):
+        fresh_trace.insert(patch, calling, change, lines)
+    return patch.fix("Trace the function again after the change", effect)
 
 
-def _optimizers(function: Function, probe: Probe) -> list[str]:
-    """The notebook's names for those that the function applies."""
+def _optimizers(program: Program, function: Function, probe: Probe) -> list[str]:
+    """Returns the notebook's names for those that the function applies."""
     found = []
-    for frame in (Frame(*line) for line in probe.python.lines(function.key)):
-        for call in syntax_of(frame.source).calls_at(frame.line):
-            if isinstance(call.func, ast.Attribute) and call.func.attr in OPTIMIZER_STEPS:
-                name = dotted(call.func.value) or "?"
-                owner = syntax_of(frame.source).function_of(call)
-                held = probe.python.value(name)
-                if not held or (owner and name.split(".")[0] in statements.local_names(owner)):
-                    raise CannotEdit("the optimizer has no name in the notebook")
-                found += [name] * (held.kind == "optimizer")
+    for call in (
+        c for line in probe.python.lines(function.key) for c in syntax.calls_at(Frame(*line))
+    ):
+        if isinstance(call.func, ast.Attribute) and call.func.attr in OPTIMIZER_STEPS:
+            name, held = syntax.first_name(call.func), types.value_of(program, call.func.value)
+            if not held or not name or scopes.variable_of(name).scope:
+                raise Refusal("the optimizer has no name in the notebook")
+            found += [syntax.text(call.func.value)] * (held.kind == "optimizer")
     return list(dict.fromkeys(found))
-
-
-def _loops(call: Frame) -> bool:
-    syntax, statement = evidence.placed(call)
-    around = syntax.enclosing(statement) if statement else ()
-    return any(isinstance(outer, statements.LOOPS) for outer in around)

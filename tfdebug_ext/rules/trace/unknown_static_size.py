@@ -32,143 +32,131 @@ result = mean_square(tf.ones((3, 2)))
 
 ## Fix safety
 
-`review`: the size becomes an integer tensor, with the value that eager code would see.
+`review`: the size becomes an integer tensor, with the value that eager code would see. The result
+of a `tf.numpy_function` gets a `tf.ensure_shape`, where its Python function shows the shape.
+
+## By hand
+
+Read a size with `tf.shape(x)`, and state a lost shape with `tf.ensure_shape`.
 """
 
 from __future__ import annotations
 
 import ast
-import dataclasses
 from collections.abc import Iterator
 from functools import partial
 
-from tfdebug_ext.edits import rewrite, statements
-from tfdebug_ext.edits.syntax import dotted, find, keyword
+from tfdebug_ext.analysis import dataflow, symbols, syntax, types
+from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.support.common import offer
+from tfdebug_ext.refactor import replace_call, result_shapes, sizes
+from tfdebug_ext.refactor.patch import Patch
+from tfdebug_ext.refactor.promotion import Promotion
+from tfdebug_ext.refactor.sizes import SizeRead
+from tfdebug_ext.rules.support.goals import program_of
 from tfdebug_ext.rules.support.scenes import Scene, scenes
-from tfdebug_ext.rules.trace import sizes
-from tfdebug_ext.rules.trace.promotion import Promotion
-from tfdebug_ext.rules.trace.sizes import SizeRead
-from tfdebug_ext.rules.trace.variables import live_sources
 
 _NONE = r"None|partially known TensorShape|len is not well defined"
 _NO_RANK = r"unknown TensorShape|unknown rank|contains no shape|Shape.* <unknown>"
-_LOSE_THE_RANK = ("py_function", "numpy_function", "decode_image", "parse_tensor")
+_CALL_PYTHON = ("tf.py_function", "tf.numpy_function")
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
+    program = program_of(trace, probe)
     for failed in scenes(trace, probe, _NONE):
         for scene in failed.outward():
-            fed = statements.feeding(scene.syntax, scene.statement)
-            parts = (part for statement in fed for part in statements.header(statement))
-            reads = [
-                r for part in parts for r in sizes.reads(scene.syntax, part) if _is_open(scene, r)
+            fed = [
+                p
+                for s in dataflow.backward_slice(program, scene.statement)
+                for p in syntax.header(s)
             ]
+            reads = [read for read in sizes.reads(program, fed) if _is_open(scene, read)]
             if reads and scene.frame.function:
                 yield scene.finding(
                     "unknown-static-size",
-                    f"`{scene.syntax.text(reads[0].node)}` is not known during the trace",
+                    f"`{syntax.text(reads[0].node)}` is not known during the trace",
                     "The graph serves any size there, so Python sees `None`. `tf.shape` gives the "
                     "size when the graph runs.",
                     at=reads[0].node,
-                    fixes=offer(partial(_read_at_run_time, scene, reads)),
+                    goals=[partial(_read_at_run_time, scene, reads)],
                 )
                 break
     for scene in scenes(trace, probe, _NO_RANK):
         yield from _lost_rank(scene)
 
 
+def _shape(scene: Scene, read: SizeRead) -> tuple[int | None, ...]:
+    value = types.value_of(scene.program, read.tensor)
+    return (value.shape or ()) if value and value.kind == "symbolic" else ()
+
+
 def _is_unknown(scene: Scene, read: SizeRead, axis: int) -> bool:
-    """The tensor's name may have been bound anew, so a name that took the size is asked first."""
-    statement = scene.syntax.statement_of(read.node)
-    taken = statements.targets(statement) if getattr(statement, "value", None) is read.node else []
-    target = (
-        taken[axis if read.axis is None else 0 :][:1] if len(taken) > (read.axis is None) else []
-    )
-    if target and (size := scene.value(target[0])):
-        return size.kind == "none"
-    value = scene.value(read.tensor)
-    if value is None or value.kind != "symbolic":
-        return False
-    return value.shape is not None and None in value.shape[axis:][:1]
+    """The tensor may have no name, so a name that took the size is asked first."""
+    statement = syntax.statement_of(read.node)
+    taken = syntax.targets(statement) if getattr(statement, "value", None) is read.node else []
+    is_whole = read.axis is None and not isinstance(read.node, ast.Subscript)
+    for target in (
+        taken[axis : axis + 1] if is_whole and taken[1:] else taken[: read.axis is not None]
+    ):
+        if seen := types.observed_values(scene.program, target):
+            return seen[-1].kind == "none"
+    return None in _shape(scene, read)[axis:][:1]
 
 
 def _is_open(scene: Scene, read: SizeRead) -> bool:
-    if statements.is_named(read.node, "len"):
-        value = scene.value(read.tensor)
-        return bool(
-            scene.says("len is not")
-            and (value.kind == "symbolic" if value else scene.is_tensor(read.tensor))
-        )
-    if read.axis is not None:
-        return _is_unknown(scene, read, read.axis)
-    axes = range(len(value.shape or ())) if (value := scene.value(read.tensor)) else range(0)
-    return any(_is_unknown(scene, read, axis) for axis in axes)
+    if read.node is read.shape and read.axis == 0:
+        return bool(scene.says("len is not")) and types.is_tensor(scene.program, read.tensor)
+    count = max(len(_shape(scene, read)), len(syntax.targets(syntax.statement_of(read.node))))
+    return any(
+        _is_unknown(scene, read, axis)
+        for axis in (range(count) if read.axis is None else [read.axis])
+    )
 
 
-def _read_at_run_time(scene: Scene, reads: list[SizeRead]) -> Fix | None:
-    syntax = scene.syntax
-    promotion = Promotion(scene.trace, scene.probe, None, is_int=True, float_type=scene.float_type)
-    others = sizes.reads(syntax, syntax.function_of(scene.statement) or scene.statement)
+def _read_at_run_time(scene: Scene, reads: list[SizeRead]) -> Fix:
+    promotion = Promotion(patch := Patch(scene.program), True, lenient=True)
+    others = sizes.reads(scene.program, syntax.function_of(scene.statement) or scene.statement)
     later = (r for r in others if r.node.lineno > scene.statement.lineno and r.axis is not None)
     for read in (*reads, *(read for read in later if _is_open(scene, read))):
-        parent = syntax.parent(read.node)
-        if (
-            read.axis is None
-            and isinstance(parent, ast.Assign)
-            and (name := dotted(parent.targets[0]))
-        ):
-            _through_a_name(scene, read, name, promotion)
-        else:
-            sizes.make_dynamic(syntax, read, promotion, partial(_is_unknown, scene, read))
+        sizes.make_dynamic(promotion, read, partial(_is_unknown, scene, read))
+    promotion.finish("int32")
+    patch.caveats.clear()  # They compare with a Python number, and this size was `None`.
     effect = "The size is an integer tensor, with the value that eager code would see."
-    return scene.fix("Read the size with `tf.shape`", "review", effect, *promotion.edits)
-
-
-def _through_a_name(scene: Scene, read: SizeRead, name: str, promotion: Promotion) -> None:
-    syntax = scene.syntax
-    sizes.make_dynamic(syntax, read, promotion, lambda axis: True)
-    for node in find(syntax.scope_of(read.node), ast.Subscript):
-        if dotted(node.value) == name and not isinstance(node.slice, ast.Slice):
-            promotion.use(syntax, node)
+    return patch.fix("Read the size with `tf.shape`", effect)
 
 
 def _lost_rank(scene: Scene) -> Iterator[Finding]:
-    for syntax in reversed(live_sources(scene.trace, *scene.failure.stack)):
-        for call in find(syntax.tree, ast.Call):
-            scope = syntax.function_of(call) or syntax.statement_of(call)
-            mended = any(
-                statements.is_named(c, "set_shape", "ensure_shape") for c in find(scope, ast.Call)
-            )
-            if (
-                not statements.is_named(call, *_LOSE_THE_RANK)
-                or mended
-                or keyword(call, "expand_animations")
-            ):
-                continue
-            there = dataclasses.replace(scene, syntax=syntax)
-            still = (
-                partial(_decode_stills, there, call)
-                if statements.is_named(call, "decode_image")
-                else None
-            )
-            yield there.finding(
+    program = scene.program
+    for call in symbols.calls_of(
+        program, program.trees[::-1], *_CALL_PYTHON, "tf.io.decode_image", "tf.io.parse_tensor"
+    )[::-1]:
+        around = syntax.find(syntax.function_of(call) or syntax.statement_of(call), ast.Call)
+        mended = any(
+            syntax.last_name(other.func) in ("set_shape", "ensure_shape") for other in around
+        )
+        if not mended and not syntax.keyword(call, "expand_animations"):
+            yield scene.finding(
                 "unknown-static-size",
-                f"The result of `{dotted(call.func)}` has no known rank",
-                f"Later code needs it: {scene.failure.message} State the shape with "
-                "`tf.ensure_shape`.",
+                f"The result of `{syntax.dotted(call.func)}` has no known rank",
+                f"Later code needs it: {scene.failure.message}",
                 at=call,
-                fixes=offer(still) if still else (),
+                goals=[partial(_state_the_shape, program, call)],
             )
             return
 
 
-def _decode_stills(scene: Scene, call: ast.Call) -> Fix | None:
-    edits = rewrite.set_keyword(scene.syntax, call, "expand_animations", "False")
-    return scene.fix(
-        "Decode still images", "review", "Of an animated GIF, only the first frame is kept.", *edits
+def _state_the_shape(program: Program, call: ast.Call) -> Fix | None:
+    patch = Patch(program)
+    if symbols.called(program, call, "tf.io.decode_image"):
+        replace_call.set_argument(patch, call, "expand_animations", "False")
+        return patch.fix("Decode still images", "Of an animated GIF, only the first frame is kept.")
+    if not symbols.called(program, call, *_CALL_PYTHON):
+        return None
+    result_shapes.ensure(patch, call)
+    return patch.fix(
+        "State the shape with `tf.ensure_shape`",
+        "The shape is read from the Python function's code. If its result has another, the call raises.",
     )

@@ -41,23 +41,28 @@ tf.saved_model.save(server, tempfile.mkdtemp())  # for serving
 ## Fix safety
 
 `review`: the saved object gets an attribute for each such resource, and the file holds its values.
+
+## By hand
+
+Assign the variable or table to an attribute of the object before you save it.
 """
 
 from __future__ import annotations
 
-import ast
 import re
 from collections.abc import Iterator
 from functools import partial
 
-from tfdebug_ext.edits import names, rewrite, statements
-from tfdebug_ext.edits.syntax import argument, dotted
+from tfdebug_ext.analysis import arguments, symbols, syntax
 from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.python import Save
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.support.common import listing, offer
+from tfdebug_ext.refactor import normalize
+from tfdebug_ext.refactor.patch import Patch
+from tfdebug_ext.refactor.refusal import Refusal
+from tfdebug_ext.rules.support.common import listing
 from tfdebug_ext.rules.support.scenes import Scene, scenes
 
 
@@ -71,32 +76,20 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             f"The saved object does not hold {what}",
             "An exported function uses it, and a SavedModel keeps only what the saved object's "
             "attributes lead to.",
-            fixes=offer(partial(_attach, scene, save)) if save and held else (),
+            goals=[partial(_attach, scene, save)] if save and held else [],
         )
 
 
-def _attach(scene: Scene, save: Save) -> Fix | None:
-    syntax = scene.syntax
-    call = next(
-        (c for c in syntax.calls_at(scene.frame.line) if statements.is_named(c, "save")), None
-    )
-    saved = argument(call, 0, "obj") if call else None
+def _attach(scene: Scene, save: Save) -> Fix:
+    patch = Patch(program := scene.program)
+    found = symbols.calls_of(program, syntax.header(scene.statement), "tf.saved_model.save")
+    saved = arguments.argument(program, found[0], "obj") if found else None
     if saved is None or any("<" in path for path in save.untracked):
-        return None
-    owner, edits = dotted(saved), []
-    lines = []
-    if owner is None:
-        owner = names.unused(syntax, "exported")
-        lines.append(f"{owner} = {syntax.text(saved)}")
-        edits.append(rewrite.replace(syntax, saved, owner))
+        raise Refusal("the notebook has no name for the resource, or a library saves the object")
+    owner = syntax.dotted(saved) or normalize.name(patch, saved, "exported")
     for path in save.untracked:
         name = "_".join(re.findall(r"\w+", path.removeprefix(f"{owner}.")))
-        while scene.value(ast.Attribute(ast.Name(owner), name)) or path.startswith(
-            f"{owner}.{name}"
-        ):
+        while program.observed.values(f"{owner}.{name}") or path.startswith(f"{owner}.{name}"):
             name = f"tracked_{name}"
-        lines.append(f"{owner}.{name} = {path}")
-    edits.append(rewrite.insert_before(syntax, scene.statement, lines))
-    return scene.fix(
-        "Attach it to the saved object", "review", "The file then holds its values too.", *edits
-    )
+        patch.insert_before(scene.statement, f"{owner}.{name} = {path}")
+    return patch.fix("Attach it to the saved object", "The file then holds its values too.")

@@ -73,7 +73,7 @@ def _types(function: Function, probe: Probe) -> list[TensorType]:
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
-    if trace.target != "aot":
+    if not trace.target_facts.ahead_of_time:
         return
     functions = [f for f in trace.samples if f.complete and (f.predicted or f.compiled)]
     fixed = {

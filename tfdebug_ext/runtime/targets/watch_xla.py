@@ -11,7 +11,8 @@ from tensorflow.python.framework import ops
 
 from tfdebug_ext.runtime.graphs import stacks
 from tfdebug_ext.runtime.graphs.graphs import Graphs, attribute
-from tfdebug_ext.runtime.record.hooks import WRAPPER_FILE, Hooks, Refusal, Watching
+from tfdebug_ext.runtime.graphs.stacks import WRAPPER_FILE
+from tfdebug_ext.runtime.record.hooks import Hooks, Refusal, Watching
 from tfdebug_ext.runtime.record.recording import Recording, Root
 from tfdebug_ext.runtime.targets import lowering
 

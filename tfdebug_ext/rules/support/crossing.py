@@ -1,12 +1,15 @@
-"""The drawing of a leak: the graph that made the tensor, its user, and the edge between them."""
+"""How a leak is told and drawn: the graph that made the tensor, its holder, and its user."""
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
+from tfdebug_ext.model.finding import Step
 from tfdebug_ext.model.graph import Body, Drawing, Graph, Mark, Node, NodeRef, Port, TensorType
 from tfdebug_ext.model.probe import Probe, TensorStory
-from tfdebug_ext.model.trace import Function
+from tfdebug_ext.model.source import Location, Stack
+from tfdebug_ext.model.trace import Failure, ForeignUse, Function, Trace
 
 _KEY = 0
 """No live graph has it."""
@@ -51,3 +54,50 @@ def _fed(user: Graph, maker: Graph, story: TensorStory, kind: TensorType) -> tup
         entry = NodeRef(user.key, _STAND_IN)
         nodes.append(Node(_STAND_IN, "Placeholder", (), (kind,)))
     return replace(user, nodes=tuple(nodes), inputs=(entry.name,)), entry
+
+
+def tell(
+    story: TensorStory,
+    stored: Location | None,
+    used: Stack,
+    user: Function | None,
+    in_graph: bool = False,
+) -> tuple[Step, ...]:
+    """Returns the steps of a leak: made here, held by this, used there."""
+    steps = []
+    if story.made:
+        graph = f" while `{story.made_in}` was traced" if story.made_in else ""
+        steps.append(Step(f"made here{graph}", story.made[-1].location()))
+    elif not story.symbolic:
+        steps.append(Step("made in an earlier call, outside any graph"))
+    if story.holder:
+        repeats = stored and steps and steps[0].location and steps[0].location.line == stored.line
+        held = f"held by `{story.holder.path}`"
+        steps.append(
+            Step(held) if repeats or not stored else Step(f"stored here, and {held}", stored)
+        )
+    else:
+        steps.append(Step("held by nothing that the notebook can reach, such as a local list"))
+    if used:
+        by = (
+            f"by a trace of `{user.name}`"
+            if user
+            else "by another trace"
+            if in_graph
+            else "by eager code"
+        )
+        if user and user.key == story.function and story.blocks:
+            by = "outside that part of the graph"
+        elif user and user.name == story.made_in:
+            by = f"by a later trace of `{user.name}`"
+        steps.append(Step(f"used here, {by}", used[-1].location()))
+    return tuple(steps)
+
+
+def failure_from(story: TensorStory, use: ForeignUse | None, trace: Trace) -> Failure | None:
+    """A leak may surface as an unrelated error, such as a clash of shapes."""
+    if use is None:
+        return None
+    named = f"'{story.port.node}:{story.port.slot}'|" if story.port else ""
+    elsewhere = (f for f in trace.failures if re.search(f"{named}'SymbolicTensor'", f.message))
+    return trace.failure_of(use.function) or next(elsewhere, None)

@@ -1,1 +1,0 @@
-"""Reads the user's cells, and rewrites the smallest span that will do."""
