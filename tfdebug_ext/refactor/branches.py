@@ -150,10 +150,12 @@ class _Writer:
     def _spelled(self, dtype: str) -> str:
         """Returns `x.dtype` for a tensor that the branch reads, so as to suit other callers too."""
         own = scopes.bound_names([self.node, *self.choice.code])
-        for part, value in types.tensors_in(self.program, [*self.choice.code, self.choice.test]):
+        code = [*self.choice.code, self.choice.test]
+        outer = set(scopes.free_reads(code))
+        for part, value in types.tensors_in(self.program, code):
             name = syntax.dotted(part) or ""
             is_seen = value in types.observed_values(self.program, part)
-            is_outer = syntax.first_name(part) in set(scopes.free_reads([self.node]))
+            is_outer = syntax.first_name(part) in outer
             is_set = name not in own or dataflow.is_bound(self.program, name, self.node)
             if value.dtype == dtype and is_seen and is_outer and is_set:
                 return f"{name}.dtype"

@@ -24,6 +24,8 @@ def hoist(patch: Patch, function: syntax.Function, wrapper: Wrapper, repeating: 
             [*getattr(made, "keywords", ()), *getattr(made, "decorator_list", ())]
         ):
             raise Refusal(f"its options depend on `{name.id}`")
+        if (value := types.value_of(program, name)) and value.kind == "array":
+            raise Refusal(f"as an argument, the array `{name.id}` would turn into a tensor")
     taken = sorted({name.id for name in varying})
     _require_one_trace_serves(patch, [made, function], taken, repeating)
     if isinstance(made, Definition):
@@ -55,8 +57,6 @@ def _require_one_trace_serves(
         if chain is first and (
             chain.id in taken or syntax.contains(reached, home or syntax.root(chain))
         ):
-            if chain.id in taken and value and value.kind == "array":
-                raise Refusal(f"as an argument, the array `{chain.id}` would turn into a tensor")
             continue
         owner = types.value_of(program, first)
         of_tensor = owner is not None and owner.kind in TENSORS and chain is not first

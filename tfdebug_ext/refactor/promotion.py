@@ -79,6 +79,8 @@ class Promotion:
         whole = dtype if dtype and "int" in dtype else whole
         if is_free and not self._stays_whole and met == {floating}:
             whole = floating
+        if is_free and not self.is_int and _COMPUTES in self.patch.caveats:
+            floating = "float64"  # As Python computes.
         for node, is_int, wanted, like in self._meetings:
             wanted, tf = floating if wanted == "float" else wanted, self.patch.tf(node)
             if wanted != (whole if is_int else floating):
@@ -201,6 +203,8 @@ class Promotion:
         elif (named := syntax.assigned_to(test)) and all(isinstance(t, ast.Name) for t in named):
             for use in (use for target in named for use in dataflow.uses(self.program, target)):
                 self._truth(use)
+        elif (method := syntax.method_call(test)) and method[0] == "astype":
+            numpy_names.method(self.patch, method[1])
         elif isinstance(outer, ast.Assert):
             self.patch.caveat(f"The test on line {test.lineno} is made in the graph.")
         elif not (call := arguments.receiving_call(test)) or not symbols.makes_ops(

@@ -143,7 +143,7 @@ def _as_tensor(patch: Patch, name: str, values: list[Value], traces: Sequence[Fu
         else:
             patch.caveat(f"{syntax.brief(call.func)} gets a tensor in the place of a Python value.")
     dtype = promotion.finish(is_free=True)
-    if dtype == "int32" and any(abs(value.number or 0) >= 2**31 for value in values):
+    if dtype == "int32" and any(v.kind == "int" and abs(v.number or 0) >= 2**31 for v in values):
         raise Refusal(f"32 bits would not hold `{name}`")
     natural = "int32" if promotion.is_int else "float32"
     for function in {function.called_from[-1:]: function for function in traces}.values():

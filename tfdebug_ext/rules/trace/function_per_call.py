@@ -115,7 +115,8 @@ def _repeated(program: Program, function: syntax.Function | None) -> Wrapper | N
 def _make_once(
     program: Program, function: syntax.Function, wrapper: Wrapper, called_from: Stack
 ) -> Fix:
-    repeating = [top for frame in called_from if (top := changes.top_of(frame))]
+    calling = filter(None, map(syntax.statement_at, called_from))
+    repeating = [syntax.function_of(each) or syntax.top_statement(each) for each in calling]
     hoist_function.hoist(patch := Patch(program), function, wrapper, repeating)
     return patch.fix(
         "Make the function once", "The same results, and its trace is reused.", exact=True

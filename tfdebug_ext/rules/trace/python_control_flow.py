@@ -29,7 +29,8 @@ import tensorflow as tf
 class Cap(keras.layers.Layer):
     def call(self, x):
         norm = tf.norm(x)
-        x = tf.cond(norm > 1.0, lambda: x / norm, lambda: x)  # back onto the ball
+        # back onto the ball
+        x = tf.cond(norm > 1.0, lambda: x / norm, lambda: x)
         return x
 
 result = tf.function(lambda x, cap=Cap(): cap(x))(tf.constant([3.0, 4.0]))

@@ -34,7 +34,7 @@ class Ramp:
     @tf.function
     def __call__(self, x):
         self.steps.assign_add(1)  # one for each call
-        return x * tf.cast(self.steps, tf.float32)
+        return x * tf.cast(self.steps, x.dtype)
 
 ramp = Ramp()
 result = [ramp(tf.constant(2.0)) for _ in range(3)]

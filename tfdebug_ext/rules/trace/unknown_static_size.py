@@ -25,7 +25,7 @@ import tensorflow as tf
 @tf.function(input_signature=[tf.TensorSpec([None, 2])])
 def mean_square(x):
     rows = tf.shape(x)[0]  # the batch
-    return tf.reduce_sum(x**2) / tf.cast(rows, tf.float32)
+    return tf.reduce_sum(x**2) / tf.cast(rows, x.dtype)
 
 result = mean_square(tf.ones((3, 2)))
 ```
