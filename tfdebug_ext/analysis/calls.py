@@ -36,7 +36,7 @@ def lineage(program: Program, owner: ast.ClassDef) -> list[ast.ClassDef]:
 
 
 def overriding(program: Program, function: Function) -> list[Definition]:
-    """Returns the other methods of that name in the same family of classes, above or below."""
+    """Returns the other methods of that name in the same class hierarchy, above or below."""
     owner = syntax.parent(function)
     if not isinstance(owner, ast.ClassDef) or syntax.name_of(function) == "__init__":
         return []
@@ -211,11 +211,11 @@ def _mentions(program: Program, function: Function) -> Iterator[ast.expr]:
         return
     if not isinstance(syntax.parent(function), ast.ClassDef):
         yield from dataflow.uses(program, function)
-    family = {function, *overriding(program, function)}
+    methods = {function, *overriding(program, function)}
     for node in program.find(ast.Attribute):
         if node.attr == function.name and scopes.is_read(node):
             reached = functions_of(program, node)
-            if function in reached or (scopes.is_receiver(node.value) and family & set(reached)):
+            if function in reached or (scopes.is_receiver(node.value) and methods & set(reached)):
                 yield node
     if syntax.source_of(function).file:
         for alias in program.find(ast.alias):

@@ -7,8 +7,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from tfdebug_ext.model.reachable import reachable
+
 Shape = tuple[int | None, ...] | None
 """None is an unknown rank, or an unknown dimension."""
+
+
+LOOP_OPS = ("While", "StatelessWhile")
 
 
 class NodeRef(NamedTuple):
@@ -49,7 +54,7 @@ class Node(NamedTuple):
 
     @property
     def is_loop(self) -> bool:
-        return self.op in ("While", "StatelessWhile")
+        return self.op in LOOP_OPS
 
 
 NodeTest = Callable[[Node], bool]
@@ -104,16 +109,12 @@ class Graph:
 
         A node for which `stop` holds is in the slice, but is not looked through.
         """
-        found = list(dict.fromkeys(names))
-        seen = set(found)
-        for name in found:
-            if stop is None or not stop(self.by_name[name]):
-                fresh = dict.fromkeys(
-                    p.node for p in self.by_name[name].inputs if p.node not in seen
-                )
-                seen.update(fresh)
-                found.extend(fresh)
-        return [self.by_name[name] for name in found]
+
+        def inputs(name: str) -> Iterable[str]:
+            node = self.by_name[name]
+            return () if stop and stop(node) else (port.node for port in node.inputs)
+
+        return [self.by_name[name] for name in reachable(names, inputs)]
 
     def descendants(self, names: Iterable[str], stop: NodeTest | None = None) -> list[Node]:
         """The forward slice: these nodes and all that is computed from them, in the graph's order.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from tfdebug_ext.model.graph import Graph, NodeRef, Port
-from tfdebug_ext.model.observed import Observed, Symbol
+from tfdebug_ext.model.observed import Observed
 from tfdebug_ext.model.python import PythonProbe, Value
 from tfdebug_ext.model.source import Frame, Stack
 from tfdebug_ext.model.trace import Argument, KernelKind, Layer
@@ -129,7 +129,7 @@ class Replay:
 
 
 @dataclass(frozen=True)
-class Variable:
+class VariableUse:
     node: NodeRef
     """An op that uses it."""
     dtype: str
@@ -195,18 +195,13 @@ class Probe(Protocol):
 
     def compiles_per_value(self, function: int, index: int) -> bool: ...
 
-    def variables(self, function: int, graph: int) -> tuple[Variable, ...]: ...
+    def variables(self, function: int, graph: int) -> tuple[VariableUse, ...]: ...
 
     def blocker_in(self, message: str, node: NodeRef | None) -> Blocker:
         """Read one of XLA's error messages."""
 
     def padding_reader(self, function: int, axes: Mapping[Argument, int]) -> str | None:
         """The reason for which `bucketed` would refuse the function, if any."""
-
-    def resolve(self, dotted: str) -> Symbol | None: ...
-
-    def module_alias(self, module: str) -> str | None:
-        """The notebook's name for an imported module."""
 
     def refers_to(self, call: int, dotted: str) -> bool:
         """Did this name mean the layer or cell of a `LayerCall` or `MaskUse`, when it ran?"""

@@ -46,13 +46,13 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Site:
+class CallPath:
     """A line that a trace can reach. The graph tells whether it did."""
 
-    way: Stack
+    stack: Stack
     """The lines that lead to it, and its own. Empty if a library does the reading."""
     called: bool
-    """The line before it calls its function, rather than handing that to a library."""
+    """Its function is called by the line before it in the stack, and not by a library."""
     certain: bool = True
     """False on one side of a conditional expression, which the line's ops do not tell apart."""
 
@@ -62,8 +62,8 @@ class Access:
     """How one trace's Python uses a place."""
 
     place: Place
-    reads: tuple[Site, ...]
-    writes: tuple[Site, ...]
+    reads: tuple[CallPath, ...]
+    writes: tuple[CallPath, ...]
     before: Value | None
     """None where the trace is older than the check, and its graph is the only witness."""
     after: Value
@@ -82,14 +82,14 @@ class Change:
 class Draw:
     """A call that gives another value each time, outside TensorFlow."""
 
-    site: Site
+    site: CallPath
     kind: Literal["numpy", "random", "clock", "iterator"]
     name: str
     """The function's own name, whatever it was imported as."""
 
 
 @dataclass(frozen=True)
-class Body:
+class TracedCode:
     """The Python behind one trace. `function` is in `Trace.by_key` unless it is `mapped`."""
 
     function: int
@@ -110,7 +110,7 @@ class Tracing:
     """One trace that a call of a `tf.function` set off."""
 
     function: int
-    family: int
+    wrapper: int
     arguments: tuple[tuple[str, Value], ...]
     seconds: float
     calls: int
@@ -158,7 +158,7 @@ class Save:
 
 
 class PythonProbe(Protocol):
-    def bodies(self) -> tuple[Body, ...]: ...
+    def bodies(self) -> tuple[TracedCode, ...]: ...
 
     def changes(self) -> tuple[Change, ...]: ...
 
@@ -171,16 +171,8 @@ class PythonProbe(Protocol):
     def restored_call(self) -> tuple[Value, ...] | None:
         """The arguments of the last call that a loaded function refused."""
 
-    def makes_state(self, dotted: str) -> bool:
-        """Is this a class of layers, metrics or modules?"""
-
     def lines(self, function: int) -> Lines:
         """The ops that were made while each of the user's lines ran."""
-
-    def value(
-        self, dotted: str, failure: int | None = None, frame: Frame | None = None
-    ) -> Value | None:
-        """What a name meant in a frame that the failure left, or what it means in the notebook."""
 
     def under_tape(self, failure: int) -> bool: ...
 

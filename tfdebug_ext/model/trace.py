@@ -64,8 +64,8 @@ class Function:
     """One trace of a `tf.function` that was used from eager code. `key` is also its graph's."""
 
     key: int
-    family: int
-    """Shared by all traces of one `tf.function`."""
+    wrapper: int
+    """The key of the `tf.function` object, which all its traces share."""
     name: str
     definition: Frame | None
     """None where a library wrote the function."""
@@ -208,10 +208,10 @@ class Trace:
         return {function.key: function for function in self.functions}
 
     @cached_property
-    def families(self) -> list[list[Function]]:
+    def by_wrapper(self) -> list[list[Function]]:
         grouped = defaultdict(list)
         for function in self.functions:
-            grouped[function.family].append(function)
+            grouped[function.wrapper].append(function)
         return list(grouped.values())
 
     @cached_property
@@ -220,9 +220,9 @@ class Trace:
         failed = {failure.function for failure in self.failures[-8:]}
         return [
             function
-            for family in self.families
-            for index, function in enumerate(family)
-            if index < 2 or index == len(family) - 1 or function.key in failed
+            for traces in self.by_wrapper
+            for index, function in enumerate(traces)
+            if index < 2 or index == len(traces) - 1 or function.key in failed
         ]
 
     def failure_of(self, function: int | None) -> Failure | None:

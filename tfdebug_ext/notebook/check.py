@@ -27,7 +27,7 @@ from tfdebug_ext.rules import engine, overview
 if TYPE_CHECKING:
     from tfdebug_ext.repair.bindings import Bindings
     from tfdebug_ext.runtime.probe.watch import Watch
-    from tfdebug_ext.runtime.replay.originals import Observed
+    from tfdebug_ext.runtime.replay.originals import Baseline
     from tfdebug_ext.runtime.state.transaction import Checkpoint
 
 
@@ -43,7 +43,7 @@ class Result:
     checkpoint: Checkpoint | None = None
     """Released when the next check begins."""
     bindings: Bindings | None = None
-    observed: Observed | None = None
+    observed: Baseline | None = None
     seconds: float = 0.0
     changed: tuple[str, ...] = ()
     not_restorable: tuple[str, ...] = ()
@@ -209,9 +209,9 @@ class Check:
             report = engine.diagnose(trace, probe, options.ignore, progress.step)
             result = self._result(report, self._watch.layers(), failed=error is not None)
             if self._is_cell and not self._is_silent(report):
-                from tfdebug_ext.runtime.replay.originals import Observed
+                from tfdebug_ext.runtime.replay.originals import Baseline
 
-                result.observed = Observed(self._watch.recording, trace, report, self._names())
+                result.observed = Baseline(self._watch.recording, trace, report, self._names())
             try:
                 if report.drawings and self._is_cell and not self._is_silent(report):
                     result.atlas = Atlas(report, trace, probe, self._watch.graphs())

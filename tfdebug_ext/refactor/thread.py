@@ -53,11 +53,11 @@ def pass_in(
     patch: Patch, function: Definition, name: str, spell: Callable[[ast.Call], str]
 ) -> None:
     """Gives a function, and the methods that override it, a parameter that every call passes."""
-    family = [function, *calls.overriding(patch.program, function)]
-    for member in family:
+    methods = [function, *calls.overriding(patch.program, function)]
+    for member in methods:
         add_parameters(patch, member, name)
     sites = call_sites(patch.program, function)
-    sites += [call for other in family[1:] for call in calls.callers(patch.program, other).calls]
+    sites += [call for other in methods[1:] for call in calls.callers(patch.program, other).calls]
     for call in dict.fromkeys(sites):
         replace_call.append_argument(patch, call, f"{name}={spell(call)}")
 

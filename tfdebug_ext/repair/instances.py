@@ -16,7 +16,7 @@ from tfdebug_ext.analysis.syntax import Definition, find, parameters
 from tfdebug_ext.model.source import Source
 from tfdebug_ext.notebook.cells import Cells
 from tfdebug_ext.repair import live_edit, statements
-from tfdebug_ext.repair.statements import Program, Statement
+from tfdebug_ext.repair.statements import CallGraph, Statement
 from tfdebug_ext.runtime.objects import user_owned
 from tfdebug_ext.runtime.state import built_objects, dead_tensors
 
@@ -102,7 +102,12 @@ class MethodEdit:
         return found
 
     def refit(
-        self, instance: Any, owner: type, written: dict[str, Any], program: Program, restored: bool
+        self,
+        instance: Any,
+        owner: type,
+        written: dict[str, Any],
+        program: CallGraph,
+        restored: bool,
     ) -> Refit:
         """`restored` says that a dead tensor on the object will have given way to its old value."""
         name, held = self._method.name, user_owned.attributes(instance)
@@ -153,6 +158,6 @@ class MethodEdit:
         return all(name in held and not dead_tensors.is_dead(held[name]) for name in names)
 
 
-def _can_repeat(node: ast.stmt, program: Program) -> bool:
+def _can_repeat(node: ast.stmt, program: CallGraph) -> bool:
     adds = _ADDING & statements.calls(node) or isinstance(node, ast.AugAssign)
     return not (adds or "super" in reads_of(node) or program.is_work(node))

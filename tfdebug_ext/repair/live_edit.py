@@ -21,7 +21,7 @@ from tfdebug_ext.notebook.cells import Cells
 from tfdebug_ext.repair.statements import Defined, definitions
 from tfdebug_ext.runtime.objects import user_owned
 from tfdebug_ext.runtime.objects.callables import python_function
-from tfdebug_ext.runtime.objects.referrers import Function, Web
+from tfdebug_ext.runtime.objects.referrers import Function, ReferrerGraph
 from tfdebug_ext.runtime.state import built_objects, dead_tensors, weights
 
 _ABSENT = object()
@@ -40,7 +40,13 @@ def _same(a: Sequence[ast.AST], b: Sequence[ast.AST]) -> bool:
 
 class Redefinition:
     def __init__(
-        self, cells: Cells, web: Web, was: Source, tree: ast.Module, now: Source, node: Defined
+        self,
+        cells: Cells,
+        web: ReferrerGraph,
+        was: Source,
+        tree: ast.Module,
+        now: Source,
+        node: Defined,
     ) -> None:
         """`tree` is the cell as it `was`, and `node` a definition in the cell as it is `now`."""
         self.source, self.node, self.name = now, node, node.name

@@ -8,14 +8,14 @@ from typing import Any
 
 from tfdebug_ext.repair import live_edit
 from tfdebug_ext.runtime.objects import user_owned
-from tfdebug_ext.runtime.objects.referrers import Web
+from tfdebug_ext.runtime.objects.referrers import ReferrerGraph
 from tfdebug_ext.runtime.state import built_objects, optimizers, weights
 
 MAX_NAMED = 4
 
 
 class Move:
-    def __init__(self, web: Web, undo: ExitStack) -> None:
+    def __init__(self, web: ReferrerGraph, undo: ExitStack) -> None:
         self._web, self._undo = web, undo
         self._carrier = weights.Carrier()
         self._counted: list[tuple[dict[int, Any], Any]] = []

@@ -23,9 +23,9 @@ from tfdebug_ext.repair.instances import MAKERS, MethodEdit, NeedsRebuilding, Re
 from tfdebug_ext.repair.live_edit import Redefinition
 from tfdebug_ext.repair.moving import Move
 from tfdebug_ext.repair.reruns import Reruns
-from tfdebug_ext.repair.statements import LOOPS, Defined, Program, Statement
+from tfdebug_ext.repair.statements import LOOPS, CallGraph, Defined, Statement
 from tfdebug_ext.runtime.objects import referrers as objects
-from tfdebug_ext.runtime.objects.referrers import Web
+from tfdebug_ext.runtime.objects.referrers import ReferrerGraph
 from tfdebug_ext.runtime.state import built_objects, dead_tensors, weights
 
 MAX_LISTED = 8
@@ -61,8 +61,8 @@ class Kernel:
         return {n: value for n, value in user_names(self.shell).items() if n not in doomed}
 
     @cached_property
-    def web(self) -> Web:
-        return Web(self.live)
+    def web(self) -> ReferrerGraph:
+        return ReferrerGraph(self.live)
 
     @cached_property
     def earlier(self) -> list[Source]:
@@ -84,7 +84,7 @@ class Plan:
         self._wanted: list[Statement] = []
         self._done: list[Statement] = []
         history = self._history(restored)
-        self._program = Program(map(kernel.tree, dict.fromkeys(s.source for s in history)))
+        self._program = CallGraph(map(kernel.tree, dict.fromkeys(s.source for s in history)))
         self._reruns = Reruns(history, self._program, kernel.web, kernel.live)
         self._sift()
         for edit in edits:
@@ -265,7 +265,7 @@ class Plan:
                     found[name] = namespace[name]
         return found
 
-    def _traced(self, web: Web) -> list[Any]:
+    def _traced(self, web: ReferrerGraph) -> list[Any]:
         return web.traced_with(self._edited_objects(), self._rebound)
 
     # In deed
@@ -275,7 +275,9 @@ class Plan:
         shell, cells, web = self._kernel.shell, self._kernel.cells, self._kernel.web
         stale, edited, rebound = self._traced(web), self._edited_objects(), self._rebound
         undo.callback(
-            lambda: dead_tensors.forget_traces(Web(user_names(shell)).traced_with(edited, rebound))
+            lambda: dead_tensors.forget_traces(
+                ReferrerGraph(user_names(shell)).traced_with(edited, rebound)
+            )
         )
         for statement in self._imports:
             live_edit.execute(shell, cells, statement.source, [statement.node], shell.user_ns)

@@ -6,9 +6,9 @@ import ast
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from tfdebug_ext.repair.statements import LOOPS, Defined, Program, Statement
+from tfdebug_ext.repair.statements import LOOPS, CallGraph, Defined, Statement
 from tfdebug_ext.runtime.objects import referrers as objects
-from tfdebug_ext.runtime.objects.referrers import Web
+from tfdebug_ext.runtime.objects.referrers import ReferrerGraph
 
 _WIRING = {"compile", "build", "add", "append", "adapt"}
 _TRACING = {"map", "filter", "flat_map", "interleave", "scan", "get_concrete_function"}
@@ -16,7 +16,11 @@ _TRACING = {"map", "filter", "flat_map", "interleave", "scan", "get_concrete_fun
 
 class Reruns:
     def __init__(
-        self, history: Sequence[Statement], program: Program, web: Web, live: Mapping[str, Any]
+        self,
+        history: Sequence[Statement],
+        program: CallGraph,
+        web: ReferrerGraph,
+        live: Mapping[str, Any],
     ) -> None:
         self._history, self._program, self._web, self._live = history, program, web, live
         self._last = {name: statement for statement in history for name in statement.binds}

@@ -12,6 +12,7 @@ from functools import cached_property
 
 from tfdebug_ext.analysis.scopes import reads_of, writes_of
 from tfdebug_ext.analysis.syntax import Definition, find, first_name, last_name
+from tfdebug_ext.model.reachable import reachable
 from tfdebug_ext.model.source import Source
 
 Defined = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
@@ -176,7 +177,7 @@ def _free(node: Defined) -> set[str]:
     return read_first(node.body) - {parameter.arg for parameter in find(node, ast.arg)}
 
 
-class Program:
+class CallGraph:
     """The notebook's functions and classes by name, to follow a statement's calls into them."""
 
     def __init__(self, trees: Iterable[ast.Module]) -> None:
@@ -194,13 +195,10 @@ class Program:
                 self._globals.setdefault(name, set()).update(_free(method))
 
     def reach(self, node: ast.AST) -> set[str]:
-        found = calls(node)
-        waiting = list(found)
-        while waiting:
-            for inner in self._bodies.get(waiting.pop(), ()):
-                waiting += (fresh := calls(inner) - found)
-                found |= fresh
-        return found
+        def called_by(name: str) -> Iterator[str]:
+            return (callee for inner in self._bodies.get(name, ()) for callee in calls(inner))
+
+        return set(reachable(calls(node), called_by))
 
     def globals_read(self, statement: Statement) -> set[str]:
         """With those of the functions that it calls."""

@@ -20,28 +20,28 @@ NO_FUNCTION = "No `tf.function` was traced or called in this cell, so there was 
 def summary(trace: Trace, probe: Probe, findings: Sequence[Finding]) -> str:
     if not trace.functions:
         return "No `tf.function` of yours was traced or called here." if findings else NO_FUNCTION
-    told = [_about(family, probe) for family in trace.families[:MAX_NAMED]]
-    if rest := len(trace.families) - len(told):
+    told = [_about(traces, probe) for traces in trace.by_wrapper[:MAX_NAMED]]
+    if rest := len(trace.by_wrapper) - len(told):
         told.append(f"and {count(rest, 'other function')}")
     return "Checked " + "; ".join(told) + "."
 
 
-def _about(family: Sequence[Function], probe: Probe) -> str:
-    last = family[-1]
+def _about(traces: Sequence[Function], probe: Probe) -> str:
+    last = traces[-1]
     graph = probe.graph(last.key)
     facts = [count(graph.size, "op")]
-    traces = sum(function.traced_here for function in family)
-    facts.append(count(traces, "trace") if traces else "traced earlier")
+    made = sum(function.traced_here for function in traces)
+    facts.append(count(made, "trace") if made else "traced earlier")
     if not last.complete:
         facts.append("unfinished")
     elif last.compiled:
-        done = sum(len(function.first_calls) for function in family)
+        done = sum(len(function.first_calls) for function in traces)
         facts.append(f"compiled for {count(done, 'shape')}" if done else "not compiled")
     elif last.predicted:
         facts.append("tried under XLA")
     elif last.ran and compiled_graphs(last, graph):
         facts.append("partly compiled")
-    facts.append(count(sum(function.calls for function in family), "call"))
+    facts.append(count(sum(function.calls for function in traces), "call"))
     return f"`{last.name}` ({', '.join(facts)})"
 
 
@@ -91,7 +91,7 @@ def drawings(trace: Trace, probe: Probe, findings: Sequence[Finding]) -> tuple[D
     keys = dict.fromkeys(f.function for f in findings if f.function not in drawn)
     chosen = [trace.by_key[key] for key in keys if key is not None and key in trace.by_key]
     if not chosen and not found and trace.functions:
-        latest = (family[-1] for family in trace.families[:MAX_NAMED])
+        latest = (traces[-1] for traces in trace.by_wrapper[:MAX_NAMED])
         chosen = [max(latest, key=lambda function: probe.graph(function.key).size)]
     for function in chosen[: MAX_DRAWINGS - len(found)]:
         graph = probe.graph(function.key)

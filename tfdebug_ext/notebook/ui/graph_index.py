@@ -48,13 +48,13 @@ class Atlas:
             if finding.drawing
         ]
         self.sheets += [
-            Sheet(function.key, self._label(function, family), drawings.get(function.key))
-            for family in trace.families
-            for function in family
+            Sheet(function.key, self._label(function, traces), drawings.get(function.key))
+            for traces in trace.by_wrapper
+            for function in traces
         ]
         self.first = self.index(report.drawings[0].graph.key) or 0
 
-    def _label(self, function: Function, family: list[Function]) -> str:
+    def _label(self, function: Function, traces: list[Function]) -> str:
         names = [argument.placeholder for argument in function.arguments]
         types = [
             type_label(kind) for kind in self.lookup.types(function.key, names[:MAX_ARGUMENTS])
@@ -62,8 +62,8 @@ class Atlas:
         label = f"{function.name}({', '.join(types + ['…'] * (len(names) > len(types)))})"
         if not function.complete:
             label = f"{function.name}, as far as it was traced"
-        number = [other.key for other in family].index(function.key) + 1
-        return f"{label}, trace {number} of {len(family)}" if family[1:] else label
+        number = [other.key for other in traces].index(function.key) + 1
+        return f"{label}, trace {number} of {len(traces)}" if traces[1:] else label
 
     def index(self, key: int | None) -> int | None:
         return next((n for n, s in enumerate(self.sheets) if s.is_trace and s.key == key), None)

@@ -19,7 +19,7 @@ MAX_RESIZED = 128
 """Past this many pixels to a side, a matrix product costs more than the loop that it saves."""
 
 
-class Site(NamedTuple):
+class SwapContext(NamedTuple):
     """A call's arguments by parameter, and the types of the op that pfor runs in a loop."""
 
     given: dict[str, ast.expr]
@@ -27,7 +27,7 @@ class Site(NamedTuple):
     result: TensorType
 
 
-class Swap(NamedTuple):
+class PforSwap(NamedTuple):
     ops: str
     """The starts of the names of the ops, which also cover their gradients."""
     api: str
@@ -38,10 +38,10 @@ class Swap(NamedTuple):
     title: str
     effect: str
     exact: bool = False
-    obstacle: Callable[[Site], str | None] = lambda site: None
+    obstacle: Callable[[SwapContext], str | None] = lambda site: None
 
 
-def _uneven_bins(site: Site) -> str | None:
+def _uneven_bins(site: SwapContext) -> str | None:
     high = site.given.get("maxlength")
     if len(site.inputs[0].shape or ()) != 1 or (
         high and not syntax.same(high, site.given["minlength"])
@@ -50,12 +50,12 @@ def _uneven_bins(site: Site) -> str | None:
     return None
 
 
-def _several_axes(index: int) -> Callable[[Site], str | None]:
+def _several_axes(index: int) -> Callable[[SwapContext], str | None]:
     words = "the indices span several axes"
     return lambda site: words if (site.inputs[index].shape or ())[1:] != (1,) else None
 
 
-def _large(site: Site) -> str | None:
+def _large(site: SwapContext) -> str | None:
     shapes = (site.inputs[0].shape, site.result.shape)
     small = all(s and all(n and n <= MAX_RESIZED for n in s[1:3]) for s in shapes)
     fits = small and "float" in site.result.dtype
@@ -74,7 +74,7 @@ _SAME_NORM = "The same norm, except that an embedding's repeated rows are now ad
 _MEAN = "{tf}.reduce_mean({images}, [-3, -2], keepdims=True)"
 
 SWAPS = (
-    Swap(
+    PforSwap(
         "DenseBincount Bincount",
         "tf.math.bincount",
         "arr minlength | maxlength",
@@ -83,7 +83,7 @@ SWAPS = (
         "The same counts. A value outside of the bins is dropped.",
         obstacle=_uneven_bins,
     ),
-    Swap(
+    PforSwap(
         "HistogramFixedWidth",
         "tf.histogram_fixed_width",
         "values value_range nbins",
@@ -92,7 +92,7 @@ SWAPS = (
         _ONE_HOT,
         "The same counts, except that a value on the edge of a bin may round to its other side.",
     ),
-    Swap(
+    PforSwap(
         "ScatterNd",
         "tf.scatter_nd",
         "indices updates shape",
@@ -100,7 +100,7 @@ SWAPS = (
         *_BY_SEGMENT,
         obstacle=_several_axes(0),
     ),
-    Swap(
+    PforSwap(
         "TensorScatterAdd",
         "tf.tensor_scatter_nd_add",
         "tensor indices updates",
@@ -109,7 +109,7 @@ SWAPS = (
         *_BY_SEGMENT,
         obstacle=_several_axes(1),
     ),
-    Swap(
+    PforSwap(
         "SegmentSum",
         "tf.math.segment_sum",
         "data segment_ids",
@@ -118,7 +118,7 @@ SWAPS = (
         "The same sums.",
         exact=True,
     ),
-    Swap(
+    PforSwap(
         "L2Loss",
         "tf.nn.l2_loss",
         "t",
@@ -127,8 +127,8 @@ SWAPS = (
         "The same sum.",
         exact=True,
     ),
-    Swap("L2Loss", "tf.linalg.global_norm", "t_list", _NORM, _SQUARES, _SAME_NORM),
-    Swap(
+    PforSwap("L2Loss", "tf.linalg.global_norm", "t_list", _NORM, _SQUARES, _SAME_NORM),
+    PforSwap(
         "L2Loss",
         "tf.clip_by_global_norm",
         "t_list clip_norm",
@@ -136,7 +136,7 @@ SWAPS = (
         _SQUARES,
         _SAME_NORM,
     ),
-    Swap(
+    PforSwap(
         "MatrixDeterminant",
         "tf.linalg.det",
         "input",
@@ -146,7 +146,7 @@ SWAPS = (
         exact=True,
         obstacle=lambda site: "a complex sign has a gradient" * ("complex" in site.result.dtype),
     ),
-    Swap(
+    PforSwap(
         "RandomShuffle",
         "tf.random.shuffle",
         "value",
@@ -154,7 +154,7 @@ SWAPS = (
         "Shuffle by sorting random keys",
         "Each row is still shuffled on its own, by other random numbers.",
     ),
-    Swap(
+    PforSwap(
         "AdjustContrast",
         "tf.image.adjust_contrast",
         "images contrast_factor",
@@ -163,7 +163,7 @@ SWAPS = (
         "The same pixels, up to rounding, for float32 images.",
         obstacle=lambda site: "the image is not float32" * (site.inputs[0].dtype != "float32"),
     ),
-    Swap(
+    PforSwap(
         "MirrorPad",
         "tf.pad",
         "tensor paddings mode",
@@ -172,7 +172,7 @@ SWAPS = (
         "The same values.",
         exact=True,
     ),
-    Swap(
+    PforSwap(
         "Resize ScaleAndTranslate",
         "tf.image.resize",
         "images size | method antialias",
@@ -194,7 +194,7 @@ def swapped(
             if op.startswith(tuple(swap.ops.split())) and symbols.called(program, call, swap.api):
                 required, _, optional = swap.parameters.partition("|")
                 given = replace_call.bind(program, call, required, optional)
-                if obstacle := swap.obstacle(Site(given, inputs, result)):
+                if obstacle := swap.obstacle(SwapContext(given, inputs, result)):
                     raise Refusal(obstacle)
                 if swap.template.isidentifier():
                     patch.replace(

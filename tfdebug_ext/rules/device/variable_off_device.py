@@ -55,7 +55,7 @@ from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.finding import Finding, Step
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Graph, Mark
-from tfdebug_ext.model.probe import Probe, Variable
+from tfdebug_ext.model.probe import Probe, VariableUse
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.refactor import variables
 from tfdebug_ext.refactor.patch import Patch
@@ -105,7 +105,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             yield offer(finding, widen if variable.dtype == "int32" else None)
 
 
-def _construction(program: Program, variable: Variable) -> ast.Call | None:
+def _construction(program: Program, variable: VariableUse) -> ast.Call | None:
     """Returns the newest assignment of a new variable to the last name of its path."""
     name = re.findall(r"[^\W\d]\w*", variable.holder.path)[-1:] if variable.holder else []
     for call in reversed(program.find(ast.Call)):
@@ -116,7 +116,7 @@ def _construction(program: Program, variable: Variable) -> ast.Call | None:
     return None
 
 
-def _meets_int32(variable: Variable, graph: Graph) -> bool:
+def _meets_int32(variable: VariableUse, graph: Graph) -> bool:
     """Is its value combined with an `int32` tensor, which would not follow it to `int64`?"""
     part = graph.parts[variable.node.graph]
     derived = {port.node for port in graph.node(variable.node).inputs[:1]}
@@ -132,7 +132,7 @@ def _meets_int32(variable: Variable, graph: Graph) -> bool:
     return False
 
 
-def _widen(program: Program, call: ast.Call, variable: Variable, graph: Graph) -> Fix:
+def _widen(program: Program, call: ast.Call, variable: VariableUse, graph: Graph) -> Fix:
     patch = Patch(program)
     keeps = _meets_int32(variable, graph)
     variables.widen(patch, call, "int32", "int64", cast_uses=keeps)

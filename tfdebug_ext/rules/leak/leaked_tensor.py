@@ -63,7 +63,7 @@ from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.finding import Finding, Severity
 from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe, TensorStory
-from tfdebug_ext.model.python import Body
+from tfdebug_ext.model.python import TracedCode
 from tfdebug_ext.model.source import Location
 from tfdebug_ext.model.trace import ForeignUse, Trace
 from tfdebug_ext.rules.support import caches, crossing, evidence, histories, holders, state
@@ -154,7 +154,7 @@ def _ran_here(story: TensorStory, trace: Trace) -> bool:
 
 
 def _unasked(
-    program: Program, kept: Store, story: TensorStory, body: Body | None, trace: Trace
+    program: Program, kept: Store, story: TensorStory, body: TracedCode | None, trace: Trace
 ) -> Severity | None:
     """Nothing has failed on the tensor yet."""
     function = trace.by_key.get(body.function) if body else None
@@ -190,7 +190,7 @@ def _reads_newest(node: ast.expr) -> bool:
 
 
 def _goals(
-    kept: Store | None, story: TensorStory, body: Body | None, trace: Trace, probe: Probe
+    kept: Store | None, story: TensorStory, body: TracedCode | None, trace: Trace, probe: Probe
 ) -> list[Goal]:
     program = program_of(trace, probe)
     inline = partial(state.in_the_callers_graph, program, story, probe)

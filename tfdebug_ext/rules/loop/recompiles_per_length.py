@@ -73,9 +73,9 @@ CALLS_PER_SHAPE = 20
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
-    for family in trace.families:
-        last = family[-1]
-        same = [function for function in family if function.arguments == last.arguments]
+    for traces in trace.by_wrapper:
+        last = traces[-1]
+        same = [function for function in traces if function.arguments == last.arguments]
         calls = list({call.shapes: call for f in same for call in f.first_calls}.values())
         if last.bucketed or len(calls) < MIN_LENGTHS or not shapes_reach_xla(same, probe):
             continue

@@ -107,7 +107,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
 def _loop_of(saved: NodeRef, graph: Graph) -> NodeRef:
     """The loop that fills a list."""
     for node in graph.parts[saved.graph].nodes:
-        if "While" in node.op and any(port.node == saved.name for port in node.inputs):
+        if node.is_loop and any(port.node == saved.name for port in node.inputs):
             return NodeRef(saved.graph, node.name)
     return saved
 

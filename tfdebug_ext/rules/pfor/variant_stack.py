@@ -64,7 +64,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from tfdebug_ext.model.finding import Finding, Step
-from tfdebug_ext.model.graph import Graph, Mark, NodeRef
+from tfdebug_ext.model.graph import LOOP_OPS, Graph, Mark, NodeRef
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Location
 from tfdebug_ext.model.trace import Failure, Function, Trace
@@ -213,7 +213,7 @@ def _array(
 def _branch(
     culprit: pfor_calls.Culprit, function: Function, trace: Trace, probe: Probe
 ) -> _Cause | None:
-    if "While" in culprit.origin.op or culprit.origin.op.startswith("TensorList"):
+    if culprit.origin.op in LOOP_OPS or culprit.origin.op.startswith("TensorList"):
         return None
     traced = probe.pfor.branches(function.key)
     guilty = [b for b in traced if b.stack[-1:] == (culprit.frame,)][-1:]
@@ -234,6 +234,6 @@ def _branch(
 
 
 def _loop(culprit: pfor_calls.Culprit, graph: Graph, trace: Trace, probe: Probe) -> _Cause:
-    kind = "loop" if "While" in culprit.origin.op else "line"
+    kind = "loop" if culprit.origin.op in LOOP_OPS else "line"
     goal = partial(variant_goals.without_loop, culprit.frame, graph, trace, probe)
     return _Cause(f"`{culprit.name}`" if culprit.name else f"this {kind}", culprit.location, [goal])

@@ -11,7 +11,7 @@ from tfdebug_ext.analysis import effects, places, scopes, syntax
 from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.graph import NodeRef
 from tfdebug_ext.model.probe import Probe
-from tfdebug_ext.model.python import Access, Change, Lines, Place, Site, Value
+from tfdebug_ext.model.python import Access, CallPath, Change, Lines, Place, Value
 from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.trace import Function, Trace
 from tfdebug_ext.rules.support.goals import program_of
@@ -107,12 +107,12 @@ def is_bound_late(change: Change, function: Function, trace: Trace, probe: Probe
     )
 
 
-def was_taken(site: Site, access: Access, lines: Lines, probe: Probe) -> bool:
+def was_taken(site: CallPath, access: Access, lines: Lines, probe: Probe) -> bool:
     """On one side of a conditional expression, only a constant in the graph shows a read."""
     if site.certain:
         return True
     held = [
-        probe.python.constant(n) for f in site.way[-1:] for n in lines.get((f.source, f.line), ())
+        probe.python.constant(n) for f in site.stack[-1:] for n in lines.get((f.source, f.line), ())
     ]
     return (
         access.before is not None
@@ -141,7 +141,7 @@ def changes_before_the_check(trace: Trace, probe: Probe) -> Iterator[Change]:
             if now is None or not isinstance(then, int | float) or then == now:
                 continue
             lines = probe.python.lines(function.key)
-            read = (site.way[-1] for site in access.reads if site.way)
+            read = (site.stack[-1] for site in access.reads if site.stack)
             held = [
                 probe.python.constant(n) for f in read for n in lines.get((f.source, f.line), ())
             ]

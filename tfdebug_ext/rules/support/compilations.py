@@ -158,15 +158,12 @@ def unfolded(graph: Graph, suspects: list[Blocker], pruned: bool) -> tuple[Block
     """Leave out what XLA would fold to a constant, and, if `pruned`, what nothing needs."""
     kept: set[NodeRef] = set()
     for part in graph.parts.values():
-        varying, needed = set(), {port.node for port in part.outputs}
-        for node in part.nodes:
-            fed = any(port.node in varying for port in node.inputs)
-            if fed or node.stateful or node.op in ("Placeholder", "EmptyTensorList"):
-                varying.add(node.name)
-        for node in reversed(part.nodes):
-            if node.stateful or node.name in needed or node.op == "EmptyTensorList":
-                needed.update((node.name, *(port.node for port in node.inputs)))
-        kept.update(NodeRef(part.key, name) for name in (varying & needed if pruned else varying))
+        acting = [n.name for n in part.nodes if n.stateful or n.op == "EmptyTensorList"]
+        fed = [node.name for node in part.nodes if node.op == "Placeholder"]
+        live = {node.name for node in part.descendants([*acting, *fed])}
+        if pruned:
+            live &= {n.name for n in part.ancestors([*acting, *(p.node for p in part.outputs)])}
+        kept.update(NodeRef(part.key, name) for name in live)
     return tuple(suspect for suspect in suspects if suspect.node in kept)
 
 

@@ -10,7 +10,7 @@ from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.analysis.syntax import Definition
 from tfdebug_ext.model.graph import NodeRef
 from tfdebug_ext.model.probe import Probe
-from tfdebug_ext.model.python import Body, Lines, Site, Tracing
+from tfdebug_ext.model.python import CallPath, Lines, TracedCode, Tracing
 from tfdebug_ext.model.source import Frame
 
 MIN_TRACES = 6
@@ -26,11 +26,11 @@ def ops_of(lines: Lines, first: syntax.Placed, last: syntax.Placed | None = None
     return [node for number in numbers for node in lines.get((source, number), ())]
 
 
-def ran(site: Site, lines: Lines) -> bool:
+def ran(site: CallPath, lines: Lines) -> bool:
     """Did one trace run a line? Where that cannot be told, as in a branch of pure Python, no."""
-    if not site.way:
+    if not site.stack:
         return True
-    if (statement := syntax.statement_at(frame := site.way[-1])) is None:
+    if (statement := syntax.statement_at(frame := site.stack[-1])) is None:
         return False
     function = syntax.function_of(statement)
     inner: ast.AST = statement
@@ -53,9 +53,9 @@ def ran(site: Site, lines: Lines) -> bool:
     )
 
 
-def _was_called(site: Site, lines: Lines) -> bool:
-    called = site.called or site.way[-1].function == "call"
-    return called and ran(Site(site.way[:-1], called=True), lines)
+def _was_called(site: CallPath, lines: Lines) -> bool:
+    called = site.called or site.stack[-1].function == "call"
+    return called and ran(CallPath(site.stack[:-1], called=True), lines)
 
 
 def reaches_graph(program: Program, statement: ast.stmt, lines: Lines) -> bool:
@@ -79,13 +79,13 @@ def is_lifted(program: Program, node: ast.AST) -> bool:
     return symbols.block_of(program, node, "tf.init_scope") is not None
 
 
-def code_of(body: Body | None) -> list[syntax.Function]:
+def code_of(body: TracedCode | None) -> list[syntax.Function]:
     """Returns the user's functions that a trace can reach."""
     found = (syntax.function_at(Frame(*line)) for line in (body.definitions if body else ()))
     return sorted(filter(None, found), key=syntax.span)
 
 
-def body_of(function: int | None, probe: Probe) -> Body | None:
+def body_of(function: int | None, probe: Probe) -> TracedCode | None:
     return next((body for body in probe.python.bodies() if body.function == function), None)
 
 

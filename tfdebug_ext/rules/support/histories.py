@@ -8,7 +8,7 @@ from tfdebug_ext.analysis import arguments, flow, places, symbols, syntax
 from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.analysis.syntax import Definition
 from tfdebug_ext.model.fix import Fix
-from tfdebug_ext.model.python import Body
+from tfdebug_ext.model.python import TracedCode
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.refactor import graph_lists, thread
 from tfdebug_ext.refactor.patch import Patch
@@ -16,7 +16,7 @@ from tfdebug_ext.refactor.refusal import Refusal
 from tfdebug_ext.rules.support.holders import Store
 
 
-def returned(program: Program, store: Store, body: Body | None, trace: Trace) -> Fix | None:
+def returned(program: Program, store: Store, body: TracedCode | None, trace: Trace) -> Fix | None:
     """For a traced function that appends once, and whose callers ignore its result."""
     patch, function, found = Patch(program), store.function, graph_lists.appends(store.function)
     if (
@@ -46,7 +46,7 @@ def returned(program: Program, store: Store, body: Body | None, trace: Trace) ->
     )
 
 
-def at_run_time(program: Program, store: Store, body: Body | None, trace: Trace) -> Fix:
+def at_run_time(program: Program, store: Store, body: TracedCode | None, trace: Trace) -> Fix:
     patch, statement = Patch(program), store.statement
     function = trace.by_key.get(body.function) if body else None
     if function and function.compiled:
@@ -84,7 +84,9 @@ def at_run_time(program: Program, store: Store, body: Body | None, trace: Trace)
     )
 
 
-def emptied_first(program: Program, store: Store, body: Body | None, trace: Trace) -> Fix | None:
+def emptied_first(
+    program: Program, store: Store, body: TracedCode | None, trace: Trace
+) -> Fix | None:
     """For the terms of a sum, which the traced code adds up itself."""
     reads = [arguments.receiving_call(node) for node in store.reads if syntax.function_of(node)]
     if not reads or not all(symbols.called(program, call, *graph_lists.SUMS) for call in reads):

@@ -11,7 +11,7 @@ from tfdebug_ext.analysis.places import Reference
 from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.analysis.syntax import Definition
 from tfdebug_ext.model.probe import Holder, TensorStory
-from tfdebug_ext.model.python import Body, Place, PlaceKind
+from tfdebug_ext.model.python import Place, PlaceKind, TracedCode
 from tfdebug_ext.model.source import Location
 from tfdebug_ext.rules.support.common import lines_of
 
@@ -130,7 +130,7 @@ def _purpose(
     return "state" if is_read_first else "note"
 
 
-def starts_afresh(program: Program, store: Store, body: Body | None) -> bool:
+def starts_afresh(program: Program, store: Store, body: TracedCode | None) -> bool:
     """Does the traced code itself empty or overwrite the holder before it uses it?"""
     for node in store.references:
         if syntax.statement_of(node) is store.statement or places.in_set_up(node):

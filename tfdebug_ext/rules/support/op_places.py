@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from tfdebug_ext.analysis import syntax
-from tfdebug_ext.model.graph import NodeRef
+from tfdebug_ext.model.graph import LOOP_OPS, NodeRef
 from tfdebug_ext.model.probe import Origin, Probe
 from tfdebug_ext.model.source import Frame, Location
 from tfdebug_ext.model.trace import Function, Trace
@@ -28,7 +28,7 @@ def place_of(node: NodeRef, function: Function, trace: Trace, probe: Probe) -> O
     subject = f"`{what or origin.op}`"
     if origin.op == "StridedSlice" and what is None:
         subject = "this indexing"
-    elif "While" in origin.op and what in (None, "tf.range"):
+    elif origin.op in LOOP_OPS and what in (None, "tf.range"):
         subject = "this loop"
     if origin.stock_call:
         key, layer = origin.stock_call

@@ -8,14 +8,16 @@ from tfdebug_ext.analysis import calls, places, scopes, symbols, syntax, types, 
 from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe, TensorStory
-from tfdebug_ext.model.python import NUMBERS, TENSORS, Body
+from tfdebug_ext.model.python import NUMBERS, TENSORS, TracedCode
 from tfdebug_ext.refactor import move, tracing, variables
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.refusal import Refusal
 from tfdebug_ext.rules.support.holders import Store
 
 
-def in_a_variable(program: Program, store: Store, story: TensorStory, body: Body | None) -> Fix:
+def in_a_variable(
+    program: Program, store: Store, story: TensorStory, body: TracedCode | None
+) -> Fix:
     patch, found, value, name = Patch(program), store.references, story.value, store.place.name
     traced = body.definitions if body else frozenset()
     targets, is_note = syntax.targets(store.statement), store.purpose == "note"

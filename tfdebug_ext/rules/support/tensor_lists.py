@@ -76,7 +76,7 @@ def _creation(
             return NodeRef(part.key, node.name), loops
         if node.op in _PASSES_ON:
             port = node.inputs[0]
-        elif "While" in node.op:
+        elif node.is_loop:
             port = node.inputs[port.slot]
         elif node.bodies and port.slot < len(node.bodies[0].graph.outputs):
             part = node.bodies[0].graph
@@ -84,7 +84,8 @@ def _creation(
         elif node.name in part.inputs and part.key in callers:
             caller = callers[part.key]
             inputs = graph.node(caller).inputs
-            loops += [caller] * ("While" in graph.node(caller).op)
+            if graph.node(caller).is_loop:
+                loops.append(caller)
             # A branch's first operand is its condition, which its body does not get.
             port = inputs[part.inputs.index(node.name) + len(inputs) - len(part.inputs)]
             part = graph.parts[caller.graph]

@@ -121,13 +121,8 @@ def _is_fixed(program: Program, node: ast.expr) -> bool:
 
 def _is_foldable(graph: Graph, node: Node, inputs: Sequence[int]) -> bool:
     """Are these inputs simple functions of constants and of the function's arguments?"""
-    waiting, seen = [node.inputs[index].node for index in inputs], set()
-    while waiting:
-        source = graph.by_name[waiting.pop()]
-        if source.name in seen or source.op in _OF_THE_SHAPE:
-            continue
-        if source.op not in _FOLDED and _ROW_IDS_SCOPE not in source.name:
-            return False
-        seen.add(source.name)
-        waiting += [port.node for port in source.inputs]
-    return True
+    given = (node.inputs[index].node for index in inputs)
+    return all(
+        source.op in _OF_THE_SHAPE or source.op in _FOLDED or _ROW_IDS_SCOPE in source.name
+        for source in graph.ancestors(given, lambda source: source.op in _OF_THE_SHAPE)
+    )

@@ -53,7 +53,7 @@ from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe
-from tfdebug_ext.model.python import Body, Draw, Lines
+from tfdebug_ext.model.python import Draw, Lines, TracedCode
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.refactor import thread, variables
 from tfdebug_ext.refactor.patch import Patch
@@ -72,12 +72,12 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
     for body in probe.python.bodies():
         for draw in body.draws if body.calls or body.mapped else ():
             lines = probe.python.lines(body.function)
-            way = [s for frame in draw.site.way if (s := syntax.statement_at(frame))]
-            if len(way) < len(draw.site.way) or not evidence.ran(draw.site, lines):
+            way = [s for frame in draw.site.stack if (s := syntax.statement_at(frame))]
+            if len(way) < len(draw.site.stack) or not evidence.ran(draw.site, lines):
                 continue
             if any(_is_set_up(program, s) for s in way) or not _reaches_graph(program, way, lines):
                 continue
-            for call in syntax.calls_at(draw.site.way[-1]):
+            for call in syntax.calls_at(draw.site.stack[-1]):
                 symbol = symbols.symbol(program, call.func)
                 named = draw.name in (syntax.last_name(call.func), symbol and symbol.name)
                 if named and not symbols.makes_ops(program, call):
@@ -111,7 +111,7 @@ def _is_set_up(program: Program, statement: ast.stmt) -> bool:
     return any(call.lineno <= statement.lineno for call in seeds)
 
 
-def _finding(draw: Draw, call: ast.Call, body: Body, trace: Trace, probe: Probe) -> Finding:
+def _finding(draw: Draw, call: ast.Call, body: TracedCode, trace: Trace, probe: Probe) -> Finding:
     if body.mapped:
         outcome = "every element of the dataset gets the same"
     elif body.calls > 1:

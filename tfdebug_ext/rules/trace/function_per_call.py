@@ -62,7 +62,7 @@ from tfdebug_ext.model.source import Frame, Stack
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.refactor import hoist_function
 from tfdebug_ext.refactor.patch import Patch
-from tfdebug_ext.rules.support import changes, fresh_trace
+from tfdebug_ext.rules.support import fresh_trace
 from tfdebug_ext.rules.support.evidence import is_wasteful
 from tfdebug_ext.rules.support.goals import offer, program_of
 
@@ -72,7 +72,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
     alike: dict[tuple[Frame, frozenset[int]], dict[int, Tracing]] = defaultdict(dict)
     for each in probe.python.tracings():
         if (function := trace.by_key.get(each.function)) and function.definition:
-            alike[function.definition, each.variables].setdefault(each.family, each)
+            alike[function.definition, each.variables].setdefault(each.wrapper, each)
     for (definition, _), by_family in alike.items():
         tracings = list(by_family.values())
         function, defined = trace.by_key[tracings[-1].function], syntax.function_at(definition)

@@ -64,7 +64,7 @@ from tfdebug_ext.model.finding import Finding, Severity, Step
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe
-from tfdebug_ext.model.python import NUMBERS, Access, Body
+from tfdebug_ext.model.python import NUMBERS, Access, TracedCode
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.refactor import variables
 from tfdebug_ext.refactor.patch import Patch
@@ -88,13 +88,15 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                 yield finding
 
 
-def _judge(access: Access, body: Body, trace: Trace, probe: Probe) -> Finding | None:
+def _judge(access: Access, body: TracedCode, trace: Trace, probe: Probe) -> Finding | None:
     before, after = access.before, access.after
     if before is None or not {before.kind, after.kind} <= {*NUMBERS, "bool"}:
         return None
     program, place = program_of(trace, probe), access.place
     sites = (
-        syntax.statement_at(site.way[-1]) for site in (*access.writes, *access.reads) if site.way
+        syntax.statement_at(site.stack[-1])
+        for site in (*access.writes, *access.reads)
+        if site.stack
     )
     found = places.references(program, place, next(filter(None, sites), None))
     traced = [n for n in found if places.is_within(n, body.definitions) and not places.in_set_up(n)]
@@ -108,7 +110,9 @@ def _judge(access: Access, body: Body, trace: Trace, probe: Probe) -> Finding | 
     if _is_a_tally(updates, found, traced, body):
         return offer(_finding(access, updates[0], body, "warning", "stays there"), goal)
     lines = probe.python.lines(body.function)
-    ran = {site.way[-1].function for site in access.reads if site.way and evidence.ran(site, lines)}
+    ran = {
+        site.stack[-1].function for site in access.reads if site.stack and evidence.ran(site, lines)
+    }
     reads = {
         statement: node
         for node in traced
@@ -142,7 +146,7 @@ def _judge(access: Access, body: Body, trace: Trace, probe: Probe) -> Finding | 
 
 
 def _finding(
-    access: Access, store: ast.expr, body: Body, severity: Severity, outcome: str
+    access: Access, store: ast.expr, body: TracedCode, severity: Severity, outcome: str
 ) -> Finding:
     assert access.before
     runs = "for every element" if body.mapped else f"in {count(body.calls, 'call')}"
@@ -159,7 +163,7 @@ def _finding(
 
 
 def _is_a_tally(
-    updates: list[Reference], found: list[Reference], traced: list[Reference], body: Body
+    updates: list[Reference], found: list[Reference], traced: list[Reference], body: TracedCode
 ) -> bool:
     """Is it a count of steps that eager code reads? Counting traces is done on purpose."""
     own = set(map(syntax.statement_of, updates))
@@ -176,7 +180,7 @@ def _as_variable(
     access: Access,
     found: list[Reference],
     traced: list[Reference],
-    body: Body,
+    body: TracedCode,
     trace: Trace,
 ) -> Fix:
     patch, function = Patch(program), trace.by_key.get(body.function)

@@ -64,11 +64,11 @@ _OBJECTS = ("other", "function", "data")
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
-    families = defaultdict(list)
+    wrappers = defaultdict(list)
     for each in probe.python.tracings():
         if (function := trace.by_key.get(each.function)) and function.definition:
-            families[each.family].append(each)
-    for tracings in families.values():
+            wrappers[each.wrapper].append(each)
+    for tracings in wrappers.values():
         if len(tracings) >= MIN_TRACES and (finding := _judge(tracings, trace, probe)):
             yield finding
 

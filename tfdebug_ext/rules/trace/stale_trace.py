@@ -108,7 +108,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             told.add(access.place)
             # Objects that were replaced together are one mistake, and have one cure.
             together = access.after.kind in _OBJECTS or _is_trainable(access)
-            key = (function.family, "" if together else access.place.text)
+            key = (function.wrapper, "" if together else access.place.text)
             grouped[key].append(replace(change, access=replace(access, reads=reads)))
     for changes in grouped.values():
         yield _finding(changes, trace.by_key[changes[0].function], trace, probe)
@@ -120,7 +120,7 @@ def _is_trainable(access: Access) -> bool:
 
 def _finding(changes: Sequence[Change], function: Function, trace: Trace, probe: Probe) -> Finding:
     first = changes[0]
-    access, read = first.access, next((s.way[-1] for s in first.access.reads if s.way), None)
+    access, read = first.access, next((s.stack[-1] for s in first.access.reads if s.stack), None)
     store = last_store(changes, trace, probe)
     called = innermost(first.called_from, trace).location()
     subject = "Keras's cached step" if function.definition is None else f"`{function.name}`"
@@ -168,7 +168,9 @@ def _as_variable(change: Change, function: Function, trace: Trace, probe: Probe)
     if not is_number and not (kinds <= {"eager"} and same_shape):
         return None
     patch, body = Patch(program := program_of(trace, probe)), evidence.body_of(function.key, probe)
-    sites = [s for site in access.reads if site.way and (s := syntax.statement_at(site.way[-1]))]
+    sites = [
+        s for site in access.reads if site.stack and (s := syntax.statement_at(site.stack[-1]))
+    ]
     found = places.references(program, place, sites[0]) if sites else []
     reads = [
         n
@@ -274,7 +276,7 @@ def _as_argument(
     is_data = access.after.kind in ("eager", "array") and access.after.dtype != "float64"
     if access.place.kind != "global" or not is_data or not loop_of(store):
         return None
-    if not isinstance(defined, Definition) or any(len(site.way) != 1 for site in access.reads):
+    if not isinstance(defined, Definition) or any(len(site.stack) != 1 for site in access.reads):
         return None
     thread.pass_in(patch := Patch(program), defined, name, lambda call: name)
     effect = (

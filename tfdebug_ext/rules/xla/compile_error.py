@@ -58,7 +58,7 @@ import re
 from collections.abc import Iterator
 
 from tfdebug_ext.model.finding import Finding, Step
-from tfdebug_ext.model.graph import Graph, Mark, NodeRef
+from tfdebug_ext.model.graph import LOOP_OPS, Graph, Mark, NodeRef
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.rules.support.common import innermost
@@ -93,7 +93,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             words = f"XLA crashes on it, which would end the kernel: {blocker.message}"
         finding = Finding(
             rule="compile-error",
-            family="loop" if "While" in op or "TensorList" in op + blocker.message else "xla",
+            family="loop" if op in LOOP_OPS or "TensorList" in op + blocker.message else "xla",
             severity=compilation.severity,
             message=f"XLA cannot compile {subject}",
             explanation=f"{compilation.why}. {words}",

@@ -77,10 +77,10 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         return
     functions = [f for f in trace.samples if f.complete and (f.predicted or f.compiled)]
     fixed = {
-        f.definition or f.family for f in functions if not any(map(_is_open, _types(f, probe)))
+        f.definition or f.wrapper for f in functions if not any(map(_is_open, _types(f, probe)))
     }
     for function in functions:
-        if (function.definition or function.family) not in fixed:
+        if (function.definition or function.wrapper) not in fixed:
             yield _open_inputs(function, trace, probe)
         yield from _open_outputs(function, trace, probe)
     for call in trace.dynamic_rnns:

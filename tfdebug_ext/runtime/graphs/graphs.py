@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 import tensorflow as tf
 from tensorflow.python.ops import handle_data_util
 
 from tfdebug_ext.model.graph import Body, Graph, Node, NodeRef, Port, TensorType
+from tfdebug_ext.model.reachable import reachable
 
 Role = Literal["call", "loop", "condition", "branch"]
 _LOOP: list[tuple[str, Role, str]] = [("cond", "condition", "condition"), ("body", "loop", "loop")]
@@ -141,3 +142,8 @@ def input_values(graph: Any, given: Sequence[Any]) -> list[Any]:
     captured = {id(internal): external for external, internal in graph.captures}
     values = [*given, *(captured.get(id(tensor)) for tensor in graph.inputs[len(given) :])]
     return [None if tf.is_symbolic_tensor(value) else value for value in values]
+
+
+def ancestors(ops: Iterable[Any], stop: Callable[[Any], bool]) -> list[Any]:
+    """`Graph.ancestors` for live ops, whose graph may be unfinished or emptied."""
+    return reachable(ops, lambda op: () if stop(op) else (tensor.op for tensor in op.inputs))

@@ -21,7 +21,7 @@ from tfdebug_ext.runtime.objects.values import (
 )
 
 
-class Way(NamedTuple):
+class RawCallPath(NamedTuple):
     lines: tuple[tuple[str, int, str], ...] = ()
     called: bool = True
     certain: bool = True
@@ -62,8 +62,8 @@ class Path:
     steps: tuple[Step, ...]
     text: str
     kind: PlaceKind = "attribute"
-    reads: list[Way] = field(default_factory=list)
-    writes: list[Way] = field(default_factory=list)
+    reads: list[RawCallPath] = field(default_factory=list)
+    writes: list[RawCallPath] = field(default_factory=list)
 
     @property
     def key(self) -> Hashable:

@@ -10,6 +10,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from tfdebug_ext.model.reachable import reachable
 from tfdebug_ext.runtime.objects import heap, user_owned
 from tfdebug_ext.runtime.objects.callables import closure, python_function
 
@@ -40,7 +41,7 @@ def children(value: Any) -> list[tuple[str, Any]]:
     return [pair for pair in found if type(pair[1]) not in heap.SCALARS]
 
 
-class Web:
+class ReferrerGraph:
     def __init__(self, namespace: Mapping[str, Any]) -> None:
         self._names = namespace
         self._objects: dict[int, Any] = {}
@@ -82,14 +83,11 @@ class Web:
         return [value for value in self._objects.values() if issubclass(type(value), kind)]
 
     def _above(self, objects: Iterable[Any], *links: dict[int, list[int]]) -> set[int]:
-        found = set(map(id, objects))
-        waiting = list(found)
-        while waiting:
-            key = waiting.pop()
-            fresh = {other for link in links for other in link.get(key, ())} - found
-            found |= fresh
-            waiting += fresh
-        return found
+        return set(
+            reachable(
+                map(id, objects), lambda key: (k for link in links for k in link.get(key, ()))
+            )
+        )
 
     def names_holding(self, objects: Iterable[Any]) -> list[str]:
         keys = self._above(objects, self._holders)

@@ -101,7 +101,7 @@ class Summary:
             name = name if bucketed else tail[0].name
         return Function(
             key=root.key,
-            family=id(root.options.function_cache if root.options else root.graph),
+            wrapper=id(root.options.function_cache if root.options else root.graph),
             name=name,
             definition=defined,
             called_from=self._stack(root.stack),

@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfdebug_ext.model.graph import LOOP_OPS
 from tfdebug_ext.model.trace import LayerCall
 from tfdebug_ext.runtime.graphs.graphs import Graphs
 from tfdebug_ext.runtime.objects.layer_facts import describe, is_of_interest, is_rnn, normalizes
@@ -68,7 +69,7 @@ class LayerCalls:
     def _node(self, call: LayerRecord, output: Any) -> Any:
         if is_rnn(call.layer):
             made = call.ops.graph.get_operations()[call.ops.start : call.ops.end]
-            output = next((op for op in made if "While" in op.type or "Cudnn" in op.type), output)
+            output = next((op for op in made if op.type in LOOP_OPS or "Cudnn" in op.type), output)
         return self._graphs.ref(output) if output is not None else None
 
     def _vectorized(self, call: LayerRecord) -> bool:

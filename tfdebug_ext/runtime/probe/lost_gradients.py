@@ -9,7 +9,7 @@ from tensorflow.python.framework import ops
 
 from tfdebug_ext.model.python import LostGradient
 from tfdebug_ext.model.source import Stack
-from tfdebug_ext.runtime.graphs.graphs import Graphs
+from tfdebug_ext.runtime.graphs.graphs import Graphs, ancestors
 from tfdebug_ext.runtime.objects import keras_types
 from tfdebug_ext.runtime.record.recording import GradientRecord, Root
 from tfdebug_ext.runtime.record.watch_gradients import variable_id
@@ -70,12 +70,9 @@ def _between(
         if op.type not in _SHAPE_ONLY and any(id(tensor) in reached for tensor in op.inputs):
             reached.update(map(id, op.outputs))
             after.append(op)
-    needed, between = {id(target.op) for target in targets}, []
-    for op in reversed(after):
-        if id(op) in needed:
-            needed.update(id(tensor.op) for tensor in op.inputs)
-            between.append(op)
-    return between[::-1]
+    carrying = set(after)
+    needed = set(ancestors((target.op for target in targets), lambda op: op not in carrying))
+    return [op for op in after if op in needed]
 
 
 def _is_watched(source: Any, tape: Any, root: Root) -> bool:

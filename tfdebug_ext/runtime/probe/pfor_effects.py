@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfdebug_ext.runtime.graphs.graphs import Graphs
+from tfdebug_ext.runtime.graphs.graphs import Graphs, ancestors
 from tfdebug_ext.runtime.record.pfor_records import VectorizationRecord
 
 WRITES = ("AssignVariableOp", "AssignAdd", "AssignSub", "ResourceScatter", "ResourceApply")
@@ -16,13 +16,9 @@ _READS = ("ReadVariableOp", "ResourceGather")
 
 
 def _ancestors(tensors: Iterable[Any], within: set[Any]) -> set[Any]:
-    found, pending = set(), [tensor.op for tensor in tensors]
-    while pending:
-        if (op := pending.pop()) in within and op not in found:
-            found.add(op)
-            # A draw's shape says nothing of its seed, nor a shape of any value.
-            pending += [] if op.type == "Shape" else [tensor.op for tensor in op.inputs]
-    return found
+    # A draw's shape says nothing of its seed, nor a shape of any value.
+    found = ancestors((t.op for t in tensors), lambda op: op not in within or op.type == "Shape")
+    return within.intersection(found)
 
 
 def _read_by(ops: Iterable[Any]) -> set[int]:

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import inspect
-import sys
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 from tfdebug_ext.model.graph import Graph, NodeRef, Port
-from tfdebug_ext.model.observed import Symbol
 from tfdebug_ext.model.probe import (
     ArgumentValues,
     Blocker,
@@ -19,12 +17,12 @@ from tfdebug_ext.model.probe import (
     Replay,
     Spelling,
     TensorStory,
-    Variable,
+    VariableUse,
 )
 from tfdebug_ext.model.source import Frame, Stack
 from tfdebug_ext.model.trace import Argument, KernelKind, TargetFacts
 from tfdebug_ext.runtime.graphs.graphs import Graphs, attribute
-from tfdebug_ext.runtime.objects import heap, names, symbols
+from tfdebug_ext.runtime.objects import heap, names
 from tfdebug_ext.runtime.probe import padding, variables
 from tfdebug_ext.runtime.probe.observed import LiveObserved
 from tfdebug_ext.runtime.probe.origins import Origins
@@ -33,7 +31,7 @@ from tfdebug_ext.runtime.probe.python_probe import LivePython
 from tfdebug_ext.runtime.probe.tensor_history import Tensors, tensors_in
 from tfdebug_ext.runtime.record.recording import Recording, definition
 from tfdebug_ext.runtime.replay import replay
-from tfdebug_ext.runtime.replay.evaluate import Evaluator
+from tfdebug_ext.runtime.replay.on_demand import recorded_values
 from tfdebug_ext.runtime.targets import kernels, lowering
 from tfdebug_ext.runtime.targets.programs import SENT_ELEMENTS
 
@@ -91,9 +89,7 @@ class LiveProbe:
 
     def values(self, function: int, node: NodeRef, slot: int = 0) -> list[object]:
         root, tensor = self._recording.roots[function], self.graphs.op(node).outputs[slot]
-        calls = [call.inputs for call in root.kept] or [[]]
-        found = (Evaluator(root, inputs, self.graphs).value(tensor) for inputs in calls)
-        return [value.numpy().tolist() for value in found if value is not None]
+        return [value.numpy().tolist() for value in recorded_values(root, tensor, self.graphs)]
 
     def missing_kernels(self, graph: int, kind: KernelKind = "xla") -> tuple[MissingKernel, ...]:
         if (graph, kind) not in self._missing:
@@ -154,7 +150,7 @@ class LiveProbe:
     def compiles_per_value(self, function: int, index: int) -> bool:
         return lowering.compiles_per_value(self._recording.roots[function], index, self.graphs)
 
-    def variables(self, function: int, graph: int) -> tuple[Variable, ...]:
+    def variables(self, function: int, graph: int) -> tuple[VariableUse, ...]:
         root = self._recording.roots[function]
         return tuple(variables.used_by(root, graph, self.graphs, self._walked))
 
@@ -163,13 +159,6 @@ class LiveProbe:
 
     def padding_reader(self, function: int, axes: Mapping[Argument, int]) -> str | None:
         return padding.reader(self._recording.roots[function], axes)
-
-    def resolve(self, dotted: str) -> Symbol | None:
-        found = names.look_up(dotted, self._namespace, sys.modules if "." in dotted else {})
-        return symbols.symbol(found, self._recording.locate)
-
-    def module_alias(self, module: str) -> str | None:
-        return names.module_alias(module, self._namespace)
 
     def refers_to(self, call: int, dotted: str) -> bool:
         layer, scopes = self._calls[call]

@@ -15,24 +15,24 @@ from tfdebug_ext.model.graph import NodeRef
 from tfdebug_ext.model.python import (
     NUMBERS,
     Access,
-    Body,
+    CallPath,
     Change,
     Draw,
     Lines,
     LostGradient,
     Place,
     Save,
-    Site,
+    TracedCode,
     Tracing,
     Value,
 )
-from tfdebug_ext.model.source import Frame, Source
+from tfdebug_ext.model.source import Source
 from tfdebug_ext.runtime.graphs import errors
 from tfdebug_ext.runtime.graphs.graphs import Graphs
-from tfdebug_ext.runtime.objects import heap, keras_types, names
+from tfdebug_ext.runtime.objects import heap, keras_types
 from tfdebug_ext.runtime.objects.callables import keras_step, unwrap
-from tfdebug_ext.runtime.objects.paths import Path, Way, step_into
-from tfdebug_ext.runtime.objects.values import FUNCTION, MISSING, SAMPLE, describe
+from tfdebug_ext.runtime.objects.paths import Path, RawCallPath
+from tfdebug_ext.runtime.objects.values import FUNCTION, SAMPLE, describe
 from tfdebug_ext.runtime.probe import lost_gradients
 from tfdebug_ext.runtime.record import exports
 from tfdebug_ext.runtime.record.recording import FailureRecord, Recording, Root
@@ -58,32 +58,32 @@ class LivePython:
 
     # What traces read and wrote
 
-    def _site(self, way: Way) -> Site:
-        frames = (self._recording.locate(*line) for line in way.lines)
-        return Site(tuple(filter(None, frames)), way.called, way.certain)
+    def _site(self, via: RawCallPath) -> CallPath:
+        frames = (self._recording.locate(*line) for line in via.lines)
+        return CallPath(tuple(filter(None, frames)), via.called, via.certain)
 
     def _access(self, path: Path, before: Value | None, after: Value) -> Access:
         name = str(path.steps[-1][1]) if path.steps else path.text
         owner = heap.class_names(path.value(skip=1)) if path.kind == "attribute" else ()
-        reads, writes = (tuple(map(self._site, ways[:16])) for ways in (path.reads, path.writes))
+        reads, writes = (tuple(map(self._site, vias[:16])) for vias in (path.reads, path.writes))
         return Access(Place(path.text, name, path.kind, owner), reads, writes, before, after)
 
-    def bodies(self) -> tuple[Body, ...]:
+    def bodies(self) -> tuple[TracedCode, ...]:
         return self._bodies
 
     @cached_property
-    def _bodies(self) -> tuple[Body, ...]:
+    def _bodies(self) -> tuple[TracedCode, ...]:
         roots = self._recording.roots.values()
         return tuple(
             self._body(root) for root in roots if root.python.reach and root.python.reach.codes
         )
 
-    def _body(self, root: Root) -> Body:
+    def _body(self, root: Root) -> TracedCode:
         record, reach = root.python, root.python.reach
         assert reach
         defined = (self._recording.locate(file, line, "") for file, line in reach.codes)
         mapped = unwrap(record.mapped).function
-        return Body(
+        return TracedCode(
             function=root.key,
             name=getattr(mapped, "__name__", root.graph.name),
             calls=root.calls,
@@ -99,7 +99,7 @@ class LivePython:
                 for path, seen in record.watched
                 if path.kind == "global" and seen.value.kind in NUMBERS and not root.traced_here
             ),
-            draws=tuple(Draw(self._site(d.way), d.kind, d.name) for d in reach.draws),
+            draws=tuple(Draw(self._site(d.via), d.kind, d.name) for d in reach.draws),
         )
 
     def changes(self) -> tuple[Change, ...]:
@@ -152,11 +152,6 @@ class LivePython:
     def restored_call(self) -> tuple[Value, ...] | None:
         return self._recording.restored_call
 
-    def makes_state(self, dotted: str) -> bool:
-        kind = names.look_up(dotted, self._namespace)
-        bases = heap.class_names(kind) if issubclass(type(kind), type) else ()
-        return not {"Layer", "Metric", "Module"}.isdisjoint(bases)
-
     def lines(self, function: int) -> Lines:
         if function not in self._lines:
             found: dict[tuple[Source, int], list[NodeRef]] = defaultdict(list)
@@ -202,37 +197,10 @@ class LivePython:
                 if _GENERATED in name or self._recording.locate(name, line, ""):
                     yield frame
 
-    def _scopes(self, failure: int, function: str | None) -> list[Mapping[str, Any]]:
-        """AutoGraph makes a function of each block, so one of the user's may span many frames."""
-        scopes: list[Mapping[str, Any]] = []
-        names = set()
-        for frame in self._frames(failure):
-            scopes.append(frame.f_locals)
-            names.add((name := frame.f_code.co_name).removeprefix("tf__"))
-            if name.startswith("tf__") or not (
-                _GENERATED in frame.f_code.co_filename or "<" in name
-            ):
-                if function is None or function in names or "<" in function:
-                    return [*scopes, frame.f_globals]
-                scopes = []
-        return scopes
-
     def under_tape(self, failure: int) -> bool:
         root = self.failures[failure].root
         spans = (span for _, spans in (root.tapes.values() if root else ()) for span in spans)
         return any(span.end in (None, span.graph.version) for span in spans)
-
-    def value(
-        self, dotted: str, failure: int | None = None, frame: Frame | None = None
-    ) -> Value | None:
-        root, *attributes = dotted.split(".")
-        scopes = [] if failure is None else self._scopes(failure, frame.function if frame else None)
-        value = next(
-            (scope[root] for scope in (*scopes, self._namespace) if root in scope), MISSING
-        )
-        for name in attributes:
-            value = step_into(value, (False, name))
-        return None if value is MISSING or type(value).__name__ == "Undefined" else describe(value)
 
     def culprit(self, failure: int) -> Value | None:
         error, tensor = self._recording.refused or (None, None)

@@ -16,7 +16,7 @@ from tfdebug_ext.model.probe import TensorStory, TensorUse
 from tfdebug_ext.model.source import Stack
 from tfdebug_ext.model.trace import ForeignUse
 from tfdebug_ext.runtime.graphs import errors
-from tfdebug_ext.runtime.graphs.graphs import Graphs
+from tfdebug_ext.runtime.graphs.graphs import Graphs, ancestors
 from tfdebug_ext.runtime.objects import heap, values
 from tfdebug_ext.runtime.record.recording import Recording, Root, outward
 
@@ -161,35 +161,26 @@ def _is_fed(root: Root) -> bool:
 
 def _is_random(op: Any) -> bool:
     """Is the tensor noise, and not computed from data? A mask may take only data's shape."""
-    pending, random = [op], False
-    seen: set[int] = set()
-    while pending and len(seen) < MAX_ANCESTORS:
-        if id(op := pending.pop()) in seen:
-            continue
-        seen.add(id(op))
-        if "Random" in op.type:
-            random = True
-        elif op.type == "Placeholder" and op.outputs[0].shape.rank != 0:
-            return False
-        elif op.type not in ("Shape", "OnesLike", "ZerosLike", "Size"):
-            pending += [tensor.op for tensor in op.inputs]
-    return random and not pending
+    shape_only = ("Shape", "OnesLike", "ZerosLike", "Size")
+    found = ancestors([op], lambda each: _draws(each) or each.type in shape_only)
+    data = (
+        each for each in found if each.type == "Placeholder" and each.outputs[0].shape.rank != 0
+    )
+    return len(found) <= MAX_ANCESTORS and any(map(_draws, found)) and not any(data)
 
 
-def _depends_on(op: Any) -> frozenset[Any]:
-    pending, found = [op], set()
-    seen: set[int] = set()
-    while pending:
-        if id(op := pending.pop()) in seen:
-            continue
-        seen.add(id(op))
-        if "Random" in op.type:
+def _draws(op: Any) -> bool:
+    return "Random" in op.type
+
+
+def _depends_on(last: Any) -> frozenset[Any]:
+    found = set()
+    for op in ancestors([last], _draws):
+        if _draws(op):
             found.add("random")
-        elif op.type != "Placeholder":
-            pending += [tensor.op for tensor in op.inputs]
-        elif op.outputs[0].dtype == tf.resource:
+        elif op.type == "Placeholder" and op.outputs[0].dtype == tf.resource:
             found.add("variable")
-        elif all(
+        elif op.type == "Placeholder" and all(
             inner.op is not op or tf.is_symbolic_tensor(outer) for outer, inner in op.graph.captures
         ):
             found.add("input")

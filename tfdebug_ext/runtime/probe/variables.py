@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import keras
 import tensorflow as tf
 
-from tfdebug_ext.model.probe import Variable
+from tfdebug_ext.model.probe import VariableUse
 from tfdebug_ext.runtime.graphs.graphs import Graphs, held_type, input_values
 from tfdebug_ext.runtime.objects import heap
 from tfdebug_ext.runtime.record.recording import Root
@@ -16,7 +16,7 @@ from tfdebug_ext.runtime.targets import devices, kernels
 
 def used_by(
     root: Root, key: int, graphs: Graphs, held: Iterable[heap.Reached]
-) -> Iterator[Variable]:
+) -> Iterator[VariableUse]:
     by_handle = {}
     for reached in held:
         value = reached.value
@@ -36,7 +36,7 @@ def used_by(
             source = caller.inputs[slots[0] + len(caller.inputs) - len(source.graph.inputs)]
         handle = handles.get(id(source))
         named = by_handle.get(id(handle)) if handle is not None else None
-        yield Variable(
+        yield VariableUse(
             node=graphs.ref(next(iter(tensor.consumers()), tensor.op)),
             dtype=dtype.name,
             device=devices.short_name(handle.device) if handle is not None else None,

@@ -14,16 +14,16 @@ from tfdebug_ext.runtime.graphs.stacks import WRAPPER_FILE
 _new = tuple.__new__
 
 
-class Refusal(Exception):
+class Veto(Exception):
     """Raised by an observer, with the exception that the call is to raise instead of running."""
 
 
-class Outcome(NamedTuple):
+class Ending(NamedTuple):
     result: Any
     error: BaseException | None
 
 
-Watching = Generator[None, Outcome, None]
+Watching = Generator[None, Ending, None]
 """An observer takes the watched function's arguments, and yields once if it wants the outcome."""
 Observer = Callable[..., Watching | None]
 
@@ -82,10 +82,10 @@ class Hooks:
     def _wrap(self, original: Any, observer: Observer, check: str, routine: Any) -> Any:
         def hear(watching: Watching, result: Any, error: BaseException | None) -> None:
             try:
-                watching.send(_new(Outcome, (result, error)))
+                watching.send(_new(Ending, (result, error)))
             except StopIteration:
                 pass
-            except Refusal as refusal:
+            except Veto as refusal:
                 raise refusal.args[0] from None
             except Exception as fault:
                 self._failed(check, fault)
@@ -99,7 +99,7 @@ class Hooks:
                         watching = observer(*args, **kwargs)
                     if watching is not None and next(watching, True):
                         watching = None
-                except Refusal as refusal:
+                except Veto as refusal:
                     raise refusal.args[0] from None
                 except Exception as fault:
                     watching = None

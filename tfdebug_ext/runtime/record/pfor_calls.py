@@ -21,7 +21,7 @@ from tfdebug_ext.runtime.graphs import errors, stacks
 from tfdebug_ext.runtime.objects.keras_types import is_variable
 from tfdebug_ext.runtime.record import pfor_scopes
 from tfdebug_ext.runtime.record.hooks import Hooks, Observer, Watching
-from tfdebug_ext.runtime.record.pfor_records import CallRecord, Site, TapeRecord
+from tfdebug_ext.runtime.record.pfor_records import CallRecord, CallSite, TapeRecord
 from tfdebug_ext.runtime.record.recording import FailureRecord, OpRange, Recording
 
 KEPT_SHAPES = 3
@@ -224,7 +224,7 @@ class CallWatcher:
         if (frame := pfor_scopes.user_frame(locate)) is None:
             return True
         values, place = pfor_scopes.snapshot(frame, locate), (frame.f_code, frame.f_lasti)
-        call.site = site = sites.setdefault(place, Site(values))
+        call.site = site = sites.setdefault(place, CallSite(values))
         site.changing.update(
             name
             for name, value in values.items()

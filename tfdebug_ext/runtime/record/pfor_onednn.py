@@ -15,7 +15,7 @@ from tensorflow.python.util import _pywrap_util_port
 
 from tfdebug_ext.model.graph import Graph, NodeRef
 from tfdebug_ext.runtime.graphs.graphs import Graphs
-from tfdebug_ext.runtime.record.hooks import Hooks, Refusal, Watching
+from tfdebug_ext.runtime.record.hooks import Hooks, Veto, Watching
 from tfdebug_ext.runtime.record.recording import FailureRecord, Recording, Root
 from tfdebug_ext.runtime.record.watch_functions import CALL
 
@@ -44,7 +44,7 @@ def _check(recording: Recording, root: Root) -> Watching:
     if any(op.inputs[0].shape.is_fully_defined() for op in products):
         error = tf.errors.InternalError(None, None, _REFUSED)
         recording.fail(FailureRecord(error, "running", root, root.stack))
-        raise Refusal(error)
+        raise Veto(error)
     yield
 
 

@@ -22,7 +22,7 @@ class TapeRecord:
 
 
 @dataclass(eq=False)
-class Site:
+class CallSite:
     """All the eager calls from one line."""
 
     values: dict[str, Any]
@@ -46,7 +46,7 @@ class CallRecord:
     chunk: int | None = None
     tape: TapeRecord | None = None
     spent_at: Any = None
-    site: Site | None = None
+    site: CallSite | None = None
     failed: bool = False
     unconverted: bool = False
     unrecorded: Literal["source", "target"] | None = None
@@ -91,7 +91,7 @@ class BranchRecord:
 @dataclass(eq=False)
 class PforRecording:
     calls: list[CallRecord] = field(default_factory=list)
-    sites: dict[Any, Site] = field(default_factory=dict)
+    sites: dict[Any, CallSite] = field(default_factory=dict)
     branches: list[BranchRecord] = field(default_factory=list)
     eager_ops: dict[int, tuple[Any, Any]] = field(default_factory=dict)
     """The attributes and the stack of ops that ran under an eager tape, by the former's id."""

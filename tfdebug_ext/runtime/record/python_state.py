@@ -25,7 +25,7 @@ from tfdebug_ext.model.source import Locate
 from tfdebug_ext.runtime.objects import keras_types
 from tfdebug_ext.runtime.objects.callables import keras_step, python_function, unwrap
 from tfdebug_ext.runtime.objects.mentions import Chain, Mention, Mentions, Step, mentions
-from tfdebug_ext.runtime.objects.paths import Path, Way, is_member, step_into
+from tfdebug_ext.runtime.objects.paths import Path, RawCallPath, is_member, step_into
 from tfdebug_ext.runtime.objects.values import MISSING, SAMPLE, length, own_attributes, unwrapped
 
 MAX_VISITS = 400
@@ -43,7 +43,7 @@ Resolve = Callable[[Chain], tuple[Path | None, tuple[Step, ...]]]
 
 
 class Drawn(NamedTuple):
-    way: Way
+    via: RawCallPath
     kind: DrawKind
     name: str
     source: Any
@@ -68,25 +68,27 @@ class Reach:
         objects = {key: Path(value, (), "") for key, value in given.items() if _is_object(value)}
         plain, owner, *_ = unwrap(function)
         if type(plain) is types.FunctionType:
-            self._function(plain, None if owner is None else Path(owner, (), ""), objects, Way())
+            self._function(
+                plain, None if owner is None else Path(owner, (), ""), objects, RawCallPath()
+            )
         else:
-            self._object(Path(plain, (), name), Way(), objects)
+            self._object(Path(plain, (), name), RawCallPath(), objects)
         return self
 
     def _keras(self, model: Any, kind: str) -> None:
-        path, way = Path(model, (), "model"), Way(called=False)
-        self._object(path, way)
-        own_step = self._method(path, f"{kind}_step", way)
+        path, via = Path(model, (), "model"), RawCallPath(called=False)
+        self._object(path, via)
+        own_step = self._method(path, f"{kind}_step", via)
         if kind != "predict":
-            self._method(path, "compute_loss", way)
+            self._method(path, "compute_loss", via)
             for name in ("loss", "_compile_metrics", "compiled_metrics"):
                 held = own_attributes(model).get(name)
                 for part in tf.nest.flatten(own_attributes(held).get("_user_metrics", held)):
-                    self._object(Path(part, (), name), way)
+                    self._object(Path(part, (), name), via)
         if kind == "train":
-            self._use(path.then((False, "optimizer")), Way())
+            self._use(path.then((False, "optimizer")), RawCallPath())
             if not own_step:
-                self._trainable(path, Way())
+                self._trainable(path, RawCallPath())
 
     def _is_users(self, function: Any) -> bool:
         if type(function) is not types.FunctionType:
@@ -99,12 +101,12 @@ class Reach:
         self._seen.add(key)
         return fresh
 
-    def _function(self, function: Any, owner: Path | None, given: Given, way: Way) -> bool:
+    def _function(self, function: Any, owner: Path | None, given: Given, via: RawCallPath) -> bool:
         if not self._is_users(function):
             return False
         code, self._visits = function.__code__, self._visits + 1
         key = (id(function), owner and id(owner.value()), *(path.key for path in given.values()))
-        if len(way.lines) > 12 or len(self.codes) > MAX_VISITS or not self._first_time(*key):
+        if len(via.lines) > 12 or len(self.codes) > MAX_VISITS or not self._first_time(*key):
             return True
         self.codes.add((code.co_filename, code.co_firstlineno))
         text = mentions(code, code.co_filename)
@@ -120,15 +122,15 @@ class Reach:
             if isinstance(name, str) and name not in text.rebound
         }
         for mention in text.found:
-            here = Way(
-                (*way.lines, (code.co_filename, mention.line, code.co_name)),
-                way.called,
-                way.certain and mention.certain,
+            here = RawCallPath(
+                (*via.lines, (code.co_filename, mention.line, code.co_name)),
+                via.called,
+                via.certain and mention.certain,
             )
             self._mention(mention, functools.partial(_root, function, text, scope), here)
         return True
 
-    def _mention(self, mention: Mention, resolve: Resolve, way: Way) -> None:
+    def _mention(self, mention: Mention, resolve: Resolve, via: RawCallPath) -> None:
         given, visits = {}, self._visits
         for key, chain in mention.arguments:
             whole = _whole(resolve, chain)
@@ -136,37 +138,37 @@ class Reach:
                 given[key] = whole
         path, steps = resolve(mention.chain)
         if path and mention.role == "pick":
-            self._pick(functools.reduce(Path.then, steps, path), mention, resolve, way)
+            self._pick(functools.reduce(Path.then, steps, path), mention, resolve, via)
             return
         if path and (mention.role != "write" or steps or path.kind != "attribute"):
-            self._follow(path, steps, mention, given, way)
+            self._follow(path, steps, mention, given, via)
         for key, chain in mention.arguments if mention.role == "call" else ():
             # Of an object, the user's own function reads only what its text says.
             if key not in given or visits == self._visits or callable(given[key].value()):
-                self._mention(Mention(chain, "read", mention.line), resolve, way)
+                self._mention(Mention(chain, "read", mention.line), resolve, via)
 
-    def _pick(self, held: Path, mention: Mention, resolve: Resolve, way: Way) -> None:
+    def _pick(self, held: Path, mention: Mention, resolve: Resolve, via: RawCallPath) -> None:
         key = _whole(resolve, mention.arguments[0][1]) if mention.arguments else None
         if not issubclass(type(unwrapped(held.value())), dict | list | tuple):
-            self._use(held, way)
+            self._use(held, via)
         elif key and type(key.value()) in (int, str):
-            self._use(held.then((True, key.value())), way)
+            self._use(held.then((True, key.value())), via)
         else:
-            self._object(held, way)  # Which entry is read cannot be told.
+            self._object(held, via)  # Which entry is read cannot be told.
 
     def _follow(
-        self, path: Path, steps: tuple[Step, ...], mention: Mention, given: Given, way: Way
+        self, path: Path, steps: tuple[Step, ...], mention: Mention, given: Given, via: RawCallPath
     ) -> None:
         for index, step in enumerate(steps):
             value = path.value()
             if issubclass(type(value), types.ModuleType) and not self._is_users_module(value):
-                self._draw(_in_library(value, steps[index:]), mention, way)
+                self._draw(_in_library(value, steps[index:]), mention, via)
                 return
             found, last = step_into(value, step), index == len(steps) - 1
             if found is MISSING and last and (mention.role == "write" or step[0]):
                 break
             if found is MISSING or (is_member(found) and step[1] not in own_attributes(value)):
-                self._member(path, str(step[1]), mention, given, way)
+                self._member(path, str(step[1]), mention, given, via)
                 return
             path = path.then(step)
         else:
@@ -175,32 +177,34 @@ class Reach:
         value = path.value()
         if mention.role == "write":
             if not keras_types.variables_of(value):
-                self._record(path).writes.append(way)
+                self._record(path).writes.append(via)
         elif mention.role == "next":
             in_graph = issubclass(type(value), tf.data.Iterator | tf.distribute.DistributedIterator)
             if hasattr(type(value), "__next__") and not in_graph:
-                self.draws.append(Drawn(way, "iterator", "next", None))
+                self.draws.append(Drawn(via, "iterator", "next", None))
         else:
-            self._draw(value, mention, way)
-            self._use(path, way, given, called=mention.role == "call")
+            self._draw(value, mention, via)
+            self._use(path, via, given, called=mention.role == "call")
 
     def _is_users_module(self, module: Any) -> bool:
         file = own_attributes(module).get("__file__")
         return isinstance(file, str) and self._locate(file, 1, "") is not None
 
-    def _member(self, owner: Path, name: str, mention: Mention, given: Given, way: Way) -> None:
+    def _member(
+        self, owner: Path, name: str, mention: Mention, given: Given, via: RawCallPath
+    ) -> None:
         value = owner.value()
-        if mention.role == "call" and self._draw_by(value, name, way):
+        if mention.role == "call" and self._draw_by(value, name, via):
             return
         if name == "get" and issubclass(type(unwrapped(value)), dict):
             return  # Which entry is read cannot be told.
-        if not self._method(owner, name, way._replace(called=True), given):
+        if not self._method(owner, name, via._replace(called=True), given):
             if name in _TRAINABLE and keras_types.is_layer(value):
-                self._trainable(owner, way)
+                self._trainable(owner, via)
             if not issubclass(type(value), list | deque | set) or name in ("copy", "index"):
-                self._use(owner, way)
+                self._use(owner, via)
 
-    def _method(self, owner: Path, name: str, way: Way, given: Given | None = None) -> bool:
+    def _method(self, owner: Path, name: str, via: RawCallPath, given: Given | None = None) -> bool:
         value = owner.value()
         # `tf_keras` puts wrappers of its own on each metric, in front of the class's methods.
         member = step_into(
@@ -209,14 +213,14 @@ class Reach:
         unbound = type(member) is staticmethod or (
             issubclass(type(value), type) and type(member) is not classmethod
         )
-        return self._function(python_function(member), None if unbound else owner, given or {}, way)
+        return self._function(python_function(member), None if unbound else owner, given or {}, via)
 
-    def _draw(self, function: Any, mention: Mention, way: Way) -> None:
+    def _draw(self, function: Any, mention: Mention, via: RawCallPath) -> None:
         bound = (types.MethodType, types.BuiltinFunctionType)
         if mention.role == "call" and type(function) in bound:
-            self._draw_by(function.__self__, function.__name__, way)
+            self._draw_by(function.__self__, function.__name__, via)
 
-    def _draw_by(self, owner: Any, name: str, way: Way) -> bool:
+    def _draw_by(self, owner: Any, name: str, via: RawCallPath) -> bool:
         kind: DrawKind | None = None
         if issubclass(type(owner), RandomState | Generator):
             kind = "numpy"
@@ -227,7 +231,7 @@ class Reach:
         ):
             kind = "clock"
         if kind and name not in _NOT_DRAWS:
-            self.draws.append(Drawn(way, kind, name, owner))
+            self.draws.append(Drawn(via, kind, name, owner))
         return kind is not None
 
     def _record(self, path: Path) -> Path:
@@ -236,7 +240,7 @@ class Reach:
     def _use(
         self,
         path: Path,
-        way: Way,
+        via: RawCallPath,
         given: Given | None = None,
         called: bool = False,
     ) -> None:
@@ -244,16 +248,16 @@ class Reach:
         if value is MISSING or issubclass(type(value), types.ModuleType | type):
             return
         if path.steps or path.kind == "closure":
-            self._record(path).reads.append(way)
-        self._object(path, way._replace(called=called), given)
+            self._record(path).reads.append(via)
+        self._object(path, via._replace(called=called), given)
 
-    def _object(self, path: Path, way: Way, given: Given | None = None) -> None:
+    def _object(self, path: Path, via: RawCallPath, given: Given | None = None) -> None:
         """Visit what may run if the object is called, or handed to a library."""
-        value, loose = unwrapped(path.value()), way._replace(called=False)
+        value, loose = unwrapped(path.value()), via._replace(called=False)
         function, owner, *_ = unwrap(value)
         if type(function) is types.FunctionType:
             self._function(
-                function, None if owner is None else Path(owner, (), ""), given or {}, way
+                function, None if owner is None else Path(owner, (), ""), given or {}, via
             )
         elif not self._first_time(id(value)):
             return
@@ -271,25 +275,25 @@ class Reach:
             for layer in keras_types.sublayers(value):
                 own = path if layer is value else Path(layer, (), layer.name)
                 if not self._method(own, "call", loose):
-                    self._settings(own, _LAYER, way)
+                    self._settings(own, _LAYER, via)
                     self._object(own.then((False, "function")), loose)
                     self._object(own.then((False, "_function")), loose)
         elif keras_types.is_optimizer(value):
-            self._settings(path, _OPTIMIZER, way)
+            self._settings(path, _OPTIMIZER, via)
         elif callable(value):
-            self._method(path, "__call__", way, given)
+            self._method(path, "__call__", via, given)
 
-    def _settings(self, path: Path, names: tuple[str, ...], way: Way) -> None:
+    def _settings(self, path: Path, names: tuple[str, ...], via: RawCallPath) -> None:
         for name in names:
             if name in own_attributes(path.value()):
-                self._use(path.then((False, name)), way)
+                self._use(path.then((False, name)), via)
 
-    def _trainable(self, model: Path, way: Way) -> None:
+    def _trainable(self, model: Path, via: RawCallPath) -> None:
         if self._first_time(id(model.value()), "trainable"):
             for layer in keras_types.sublayers(model.value()):
                 if keras_types.own_weights(layer, trainable=True) or not layer.built:
                     path = Path(layer, (), layer.name).then((False, "_trainable"))
-                    self._record(path).reads.append(way)
+                    self._record(path).reads.append(via)
 
     def values(self) -> Iterator[tuple[Path, Any]]:
         return ((path, path.value()) for path in self.paths.values())

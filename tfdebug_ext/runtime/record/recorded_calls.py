@@ -33,7 +33,7 @@ class Weight(NamedTuple):
 
 
 @dataclass(eq=False)
-class Call:
+class RecordedCall:
     graph: Any
     parameters: dict[str, Parameter]
     weights: list[Weight] = field(default_factory=list)
@@ -60,7 +60,7 @@ def _bytes(dtype: Any, shape: Any) -> int:
 
 class Witness:
     def __init__(self, names: Collection[str]) -> None:
-        self.calls: list[Call] = []
+        self.calls: list[RecordedCall] = []
         self.too_large: set[str] = set()
         self._names = {*names, *(f"bucketed_{name}" for name in names)}
         self._counts: Counter[Any] = Counter()
@@ -89,7 +89,7 @@ class Witness:
         if self._fits(graph, size):
             before = [read_variable(handle, dtype) for handle, dtype, _ in held]
             result, error = yield
-            call = Call(graph, parameters(concrete, tensor_inputs), [], tensors_in(result))
+            call = RecordedCall(graph, parameters(concrete, tensor_inputs), [], tensors_in(result))
             if not error and self._fits(graph, sum(_bytes(t.dtype, t.shape) for t in call.outputs)):
                 for (handle, dtype, _), value in zip(held, before, strict=True):
                     call.weights.append(Weight(handle, value, read_variable(handle, dtype)))

@@ -17,7 +17,7 @@ from tfdebug_ext.runtime.graphs import errors, stacks
 from tfdebug_ext.runtime.graphs.graphs import held_type, input_values, read_variable
 from tfdebug_ext.runtime.objects import values
 from tfdebug_ext.runtime.record import exports
-from tfdebug_ext.runtime.record.hooks import Hooks, Observer, Refusal, Watching
+from tfdebug_ext.runtime.record.hooks import Hooks, Observer, Veto, Watching
 from tfdebug_ext.runtime.record.recording import (
     FailureRecord,
     KeptCall,
@@ -172,7 +172,7 @@ class FunctionWatcher:
         if compiles and not root.ran:
             try:
                 self._before_compiling(root)
-            except Refusal as refusal:
+            except Veto as refusal:
                 self._fail(refusal.args[0], "compiling", root)
                 raise
         began = time.perf_counter()

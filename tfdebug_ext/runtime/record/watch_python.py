@@ -143,7 +143,7 @@ class PythonWatcher:
                 record.reach.draws = [
                     d
                     for d, state in pairs
-                    if (d.way.certain if state is None else state != _state(d.source))
+                    if (d.via.certain if state is None else state != _state(d.source))
                 ]
                 record.left = list(_left_behind(record))
                 _READ[root.graph] = {p.key: _seen(p.value()) for p in _reads(record.reach)}

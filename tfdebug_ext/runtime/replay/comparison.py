@@ -12,22 +12,25 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import record as tape_record
 
 from tfdebug_ext.model.proof import Comparison
 from tfdebug_ext.runtime.graphs import errors
 from tfdebug_ext.runtime.graphs.graphs import Graphs, held_type, input_values, read_variable
 from tfdebug_ext.runtime.record import recorded_calls
-from tfdebug_ext.runtime.record.recorded_calls import Call, Weight
-from tfdebug_ext.runtime.replay.interpreter import Interpreter, OutOfSteps, Values, is_collective
+from tfdebug_ext.runtime.record.recorded_calls import RecordedCall, Weight
+from tfdebug_ext.runtime.replay import closeness
+from tfdebug_ext.runtime.replay.closeness import is_inexact, size, wide
+from tfdebug_ext.runtime.replay.interpreter import (
+    Interpreter,
+    OutOfSteps,
+    Values,
+    is_collective,
+    quietly,
+)
 from tfdebug_ext.runtime.replay.originals import Original
 
 MAX_CALLS = 3
 MAX_SECONDS = 20
-_TOLERANCES = {"float64": 1e-9, "complex128": 1e-9, "float16": 2e-2, "bfloat16": 1e-1}
-_TOLERANCE = 1e-4
-_HUGE = 1e8
-"""Masks such as -1e9 do not count towards the size of a tensor."""
 
 
 class Unknown(Exception):
@@ -73,7 +76,7 @@ class _Case:
 
     graph: Any
     returns: int
-    call: Call
+    call: RecordedCall
     inputs: Values
     weights: dict[int, tuple[str, Weight]] = field(default_factory=dict)
     """By position among the inputs."""
@@ -84,13 +87,13 @@ class _Case:
 def compare(
     name: str,
     original: Original,
-    calls: Sequence[Call],
+    calls: Sequence[RecordedCall],
     paths: Mapping[int, str],
     handles: Mapping[str, Any],
 ) -> Comparison:
     """`paths` name the original's variables, and `handles` are what those paths lead to now."""
     try:
-        with tape_record.stop_recording(), tf.device("/CPU:0"), np.errstate(all="ignore"):
+        with quietly():
             found = (_case(original, call, paths, handles) for call in calls)
             if not (cases := [case for case in found if case][:MAX_CALLS]):
                 raise Unknown("the fixed function was called with other arguments than it was")
@@ -102,7 +105,7 @@ def compare(
 
 
 def _case(
-    original: Original, call: Call, paths: Mapping[int, str], handles: Mapping[str, Any]
+    original: Original, call: RecordedCall, paths: Mapping[int, str], handles: Mapping[str, Any]
 ) -> _Case | None:
     for concrete in original.traces:
         doubts: list[str] = []
@@ -115,7 +118,7 @@ def _case(
     return None
 
 
-def _arguments(concrete: Any, call: Call, doubts: list[str]) -> Values | None:
+def _arguments(concrete: Any, call: RecordedCall, doubts: list[str]) -> Values | None:
     """None unless the call is one that this trace would have served."""
     given = []
     for name, wanted in recorded_calls.parameters(concrete, concrete.graph.inputs).items():
@@ -208,40 +211,24 @@ def _replay(case: _Case, deadline: float, nudge: float = 0.0) -> list[_Pair]:
     return pairs
 
 
-def _wide(value: Any) -> Any:
-    return np.asarray(value).astype(np.complex128 if value.dtype.is_complex else np.float64)
-
-
-def _gap(a: Any, b: Any) -> float:
-    """The largest difference. Infinite where no number can say it."""
-    if a.shape != b.shape or not (a.dtype.is_numeric and b.dtype.is_numeric):
-        return 0.0 if a.dtype == b.dtype and np.array_equal(a, b) else np.inf
-    x, y = _wide(a), _wide(b)
-    gaps = np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, np.abs(x - y))
-    return float(np.max(np.where(np.isnan(gaps), np.inf, gaps), initial=0))
-
-
 def _allowed(pair: _Pair, tolerance: float) -> float:
     """What rounding accounts for."""
-    if not (pair.original.dtype.is_floating or pair.original.dtype.is_complex):
+    if not is_inexact(pair.original):
         return 0.0
-
-    def size(values: Any) -> float:
-        return float(np.max(np.abs(values), initial=0, where=np.abs(values) < _HUGE))
-
-    values = _wide(pair.original)
+    values = wide(pair.original)
     if pair.start is None or pair.start.shape != pair.original.shape:
         return tolerance * size(values)
-    return 10 * tolerance * size(values - _wide(pair.start)) + tolerance / 400 * size(values)
+    return 10 * tolerance * size(values - wide(pair.start)) + tolerance / 400 * size(values)
 
 
 def _judge(name: str, cases: Sequence[_Case], stale: bool) -> Comparison:
     deadline, largest = time.monotonic() + MAX_SECONDS, 0.0
     compared: dict[str, bool] = {}
     for number, case in enumerate(cases, 1):
-        pairs, tolerance = _replay(case, deadline), _tolerance(case.graph)
+        dtypes = {t.dtype for *_, node in _nodes(case.graph) for t in node.outputs}
+        pairs, tolerance = _replay(case, deadline), closeness.tolerance(dtypes)
         for pair in pairs:
-            gap = _gap(pair.original, pair.fixed)
+            gap = closeness.gap(pair.original, pair.fixed)
             if gap > _allowed(pair, tolerance):
                 _rule_out_other_causes(case, pair, gap, tolerance, deadline)
                 where = f"{pair.name}, in call {number}"
@@ -261,20 +248,13 @@ def _judge(name: str, cases: Sequence[_Case], stale: bool) -> Comparison:
 def _says_something(pair: _Pair) -> bool:
     """Two NaNs agree, and so do two step counters, whatever the function computes."""
     if pair.original.dtype.is_floating:
-        return bool(np.isfinite(_wide(pair.original)).any())
+        return bool(np.isfinite(wide(pair.original)).any())
     return pair.start is None and bool(pair.original.shape.num_elements())
 
 
 def _nodes(graph: Any) -> Iterator[tuple[Graphs, Any, Any]]:
     graphs = Graphs()
     return ((graphs, *pair) for pair in graphs.plain(graphs.add(graph)).walk())
-
-
-def _tolerance(graph: Any) -> float:
-    """That of the coarsest dtype in the graph."""
-    dtypes = {t.dtype for *_, node in _nodes(graph) for t in node.outputs}
-    inexact = (d for d in dtypes if "float" in d or "complex" in d)
-    return max((_TOLERANCES.get(dtype, _TOLERANCE) for dtype in inexact), default=0.0)
 
 
 def _rule_out_other_causes(
@@ -292,7 +272,7 @@ def _rule_out_other_causes(
             own = again.original
             if pair.start is not None and own.dtype.is_floating:
                 own = own - again.start + pair.start
-            if 4 * _gap(pair.original, own) > gap:
+            if 4 * closeness.gap(pair.original, own) > gap:
                 raise Unknown(f"rounding alone moves {pair.name} as far as it differs, {gap:.1g}")
 
 

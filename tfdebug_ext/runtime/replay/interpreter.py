@@ -5,16 +5,20 @@ A value that cannot be had without a side effect is None, and so is all that dep
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context, execute
+from tensorflow.python.eager import record as tape_record
 from tensorflow.python.ops import resource_variable_ops
 
+from tfdebug_ext.model.graph import LOOP_OPS
 from tfdebug_ext.runtime.graphs.graphs import Graphs, attribute, held_type
 
 MAX_ZEROS = 10_000_000
@@ -39,12 +43,23 @@ class OutOfSteps(Exception):
     """The replay has used up its budget, or has got as far as it was to go."""
 
 
+@contextlib.contextmanager
+def quietly() -> Iterator[None]:
+    """The setting for any replay: off the user's tapes, and on the CPU, which checks indices."""
+    with tape_record.stop_recording(), tf.device("/CPU:0"), np.errstate(all="ignore"):
+        yield
+
+
 def is_collective(kind: str) -> bool:
     """Such an op would wait for the other workers, or be taken for their next step's."""
     return bool(_COLLECTIVE.match(kind))
 
 
-def execute_op(op: Any, inputs: Values) -> Values | None:
+def is_static_shape(op: Any) -> bool:
+    return bool(op.type == "Shape" and op.inputs[0].shape.is_fully_defined())
+
+
+def _execute(op: Any, inputs: Values) -> Values | None:
     """One op, eagerly. None for a collective, and if its attributes hold a function or a tensor."""
     if is_collective(op.type):
         return None
@@ -112,7 +127,7 @@ class Interpreter:
             if id(op) in self._watched:
                 raise OutOfSteps  # A call is watched only for its arguments.
             return self._control(op, bodies, given, slots) or unknown
-        if op.type == "Shape" and op.inputs[0].shape.is_fully_defined():
+        if is_static_shape(op):
             return [tf.constant(op.inputs[0].shape.as_list(), op.outputs[0].dtype)]
         if op.type == "Identity":
             return given
@@ -123,7 +138,7 @@ class Interpreter:
                 self._copies.pop(id(given[0]), None)
             return unknown
         try:
-            results = execute_op(op, given)
+            results = _execute(op, given)
         except tf.errors.OpError as error:
             if isinstance(error, tf.errors.InvalidArgumentError):
                 self.raised.setdefault(id(op), (op, error))
@@ -160,7 +175,7 @@ class Interpreter:
         self, op: Any, bodies: Sequence[Any], given: Values, slots: frozenset[int] | None
     ) -> Values | None:
         results = None
-        if "While" in op.type:
+        if op.type in LOOP_OPS:
             results = self._loop(
                 bodies[0], bodies[1], given, None if slots is None else self._carried(op, slots)
             )
@@ -236,14 +251,14 @@ class Interpreter:
 
     def _inputs_needed(self, op: Any, slots: frozenset[int]) -> Iterable[int]:
         everything = range(len(op.inputs))
-        if op.type == "Shape" and op.inputs[0].shape.is_fully_defined():
+        if is_static_shape(op):
             return ()
         if not (bodies := self._bodies(op)) or id(op) in self._watched:
             data = _DATA_INPUTS.get(op.type, ()) if not slots else ()
             return [
                 i for i in everything if i not in data or not op.inputs[i].shape.is_fully_defined()
             ]
-        if "While" in op.type:
+        if op.type in LOOP_OPS:
             return self._carried(op, slots)
         shift = "Call" not in op.type
         used = {index + shift for body in bodies for index in self._plan(body, slots)[1]}

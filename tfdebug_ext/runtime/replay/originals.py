@@ -66,18 +66,18 @@ class Original:
         return self
 
 
-class Observed:
+class Baseline:
     def __init__(
         self, recording: Recording, trace: Trace, report: Report, namespace: Mapping[str, Any]
     ) -> None:
         self.identities: dict[int, Identity] = {}
         """By `Function.key`."""
-        families: dict[str, list[int]] = defaultdict(list)
+        wrappers: dict[str, list[int]] = defaultdict(list)
         for function in trace.functions:
             name = function.name.removeprefix("bucketed_" * function.bucketed)
-            if function.family not in families[name]:
-                families[name].append(function.family)
-            self.identities[function.key] = Identity(name, families[name].index(function.family))
+            if function.wrapper not in wrappers[name]:
+                wrappers[name].append(function.wrapper)
+            self.identities[function.key] = Identity(name, wrappers[name].index(function.wrapper))
         self.ran = {self.identities[f.key].name for f in trace.functions if f.ran}
         self.traces = recording.dropped + sum(f.traced_here for f in trace.functions)
         by_value = {f.function for f in report.findings if f.rule == "recompiles-per-value"}

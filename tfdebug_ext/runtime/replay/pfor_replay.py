@@ -8,117 +8,24 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import record as tape_record
 
 from tfdebug_ext.model.vectorization import Coupling
-from tfdebug_ext.runtime.graphs.graphs import Graphs, held_type, read_variable
+from tfdebug_ext.runtime.graphs.graphs import Graphs
 from tfdebug_ext.runtime.record.pfor_records import CallRecord
 from tfdebug_ext.runtime.record.recording import Root
-from tfdebug_ext.runtime.replay.interpreter import Interpreter, OutOfSteps
+from tfdebug_ext.runtime.replay.interpreter import OutOfSteps, quietly
+from tfdebug_ext.runtime.replay.on_demand import OnDemand, noise
 
-MAX_STEPS = 30_000
 MAX_ELEMENTS = 20_000_000
-_UNKNOWN_SIZE = 5
 
 
-def _noise(shape: Any, dtype: Any) -> Any:
-    return tf.constant(np.random.default_rng(0).uniform(0.25, 1, tuple(shape)), dtype)
-
-
-class Replay:
-    """Values that were not recorded, such as an iterator's, are made up, and `made_up` says so."""
-
-    def __init__(self, root: Root, graphs: Graphs) -> None:
-        self._graphs = graphs
-        self._interpreter = Interpreter(graphs, (), MAX_STEPS)
-        given = root.kept[0].inputs if root.kept else ()
-        self._values = dict(zip(map(id, root.graph.inputs), given, strict=False))
-        self._captures: dict[int, dict[int, Any]] = {}
-        self.made_up = False
-        self.changed: dict[int, tuple[Any, Any]] = {}
-        """Tensors with their values, in order, that follow from those given to `value`."""
-
-    def value(self, tensor: Any, *given: tuple[Any, Any]) -> Any:
-        """An eager tensor, or None. `given` are tensors with the values to put in their place."""
-        self.changed = {id(pair[0]): pair for pair in given}
-        pending = [tensor]
-        while pending:
-            if self._has(top := pending[-1]):
-                pending.pop()
-            elif missing := [t for t in self._needs(top) if not self._has(t)]:
-                pending += missing
-            else:
-                self._compute(top)
-        return self.known(tensor)
-
-    def forget(self) -> None:
-        """Drop every value, so that new arguments reach all ops."""
-        self._values = {}
-
-    def _has(self, tensor: Any) -> bool:
-        return id(tensor) in self.changed or id(tensor) in self._values
-
-    def known(self, tensor: Any) -> Any:
-        return (
-            self.changed[id(tensor)][1] if id(tensor) in self.changed else self._values[id(tensor)]
-        )
-
-    def _needs(self, tensor: Any) -> list[Any]:
-        if not tf.is_symbolic_tensor(tensor):
-            return []
-        if tensor.op.type != "Placeholder":
-            return list(tensor.op.inputs)
-        if (key := self._graphs.add(tensor.graph)) not in self._captures:
-            self._captures[key] = {id(inner): outer for outer, inner in tensor.graph.captures}
-        outer = self._captures[key].get(id(tensor))
-        return [] if outer is None else [outer]
-
-    def _compute(self, tensor: Any) -> None:
-        needs = self._needs(tensor)
-        given = list(map(self.known, needs))
-        if not tf.is_symbolic_tensor(tensor):
-            self._values[id(tensor)] = tensor
-            return
-        op = tensor.op
-        if op.type == "Placeholder":
-            results = given or [self._make_up(tensor, tensor.shape)]
-            if tensor.dtype == tf.resource and needs and not tf.is_symbolic_tensor(needs[0]):
-                results = [self._copy(needs[0], held_type(tensor)[0])]
-        elif op.type.startswith("IteratorGetNext"):
-            results = [self._make_up(output, output.shape) for output in op.outputs]
-        elif op.type in ("RandomUniform", "RandomStandardNormal") and given[0] is not None:
-            results = [self._make_up(tensor, tf.TensorShape(given[0].numpy()))]
-        else:
-            self._graphs.add(op.graph)
-            results = self._interpreter.step(op, given)
-        follows = any(id(needed) in self.changed for needed in needs)
-        for output, result in zip(op.outputs, results, strict=False):
-            if follows:
-                self.changed.setdefault(id(output), (output, result))
-            else:
-                self._values[id(output)] = result
-
-    def _copy(self, handle: Any, dtype: Any) -> Any:
-        if dtype == tf.variant:
-            return handle
-        return self._interpreter.variable(read_variable(handle, dtype))
-
-    def _make_up(self, tensor: Any, shape: Any) -> Any:
-        self.made_up = True
-        if shape.rank is None or not tensor.dtype.is_numpy_compatible or tensor.dtype == tf.string:
-            return None
-        sizes = [_UNKNOWN_SIZE if size is None else size for size in shape]
-        return (
-            _noise(sizes, tensor.dtype)
-            if tensor.dtype.is_floating
-            else tf.ones(sizes, tensor.dtype)
-        )
+def _first_call(root: Root, graphs: Graphs) -> OnDemand:
+    return OnDemand(root, root.kept[0].inputs if root.kept else (), graphs, makes_up=True)
 
 
 @contextlib.contextmanager
 def _apart() -> Iterator[None]:
-    given_up = contextlib.suppress(OutOfSteps, tf.errors.OpError)
-    with tape_record.stop_recording(), tf.device("/CPU:0"), np.errstate(all="ignore"), given_up:
+    with quietly(), contextlib.suppress(OutOfSteps, tf.errors.OpError):
         yield
 
 
@@ -126,7 +33,7 @@ def _is_small(call: CallRecord) -> bool:
     return all((tf.TensorShape(shape).num_elements() or 0) <= MAX_ELEMENTS for shape in call.shapes)
 
 
-def _dense(replay: Replay, gradient: Any, given: tuple[Any, Any]) -> Any:
+def _dense(replay: OnDemand, gradient: Any, given: tuple[Any, Any]) -> Any:
     if not isinstance(gradient, tf.IndexedSlices):
         return replay.value(gradient, given)
     parts = (gradient.indices, gradient.dense_shape, gradient.values)
@@ -141,7 +48,7 @@ def coupling(call: CallRecord, graphs: Graphs) -> Coupling | None:
     if call.root is None or call.seed is None or call.gradient is None or not _is_small(call):
         return None
     with _apart():
-        replay = Replay(call.root, graphs)
+        replay = _first_call(call.root, graphs)
         traced = replay.value(call.seed)
         shape = () if traced is None else tuple(traced.shape)
         if not shape or shape[0] < 2 or not call.seed.dtype.is_floating:
@@ -149,7 +56,7 @@ def coupling(call: CallRecord, graphs: Graphs) -> Coupling | None:
         rows, reached = np.arange(shape[0]), False
         for chosen in (rows == 0, rows == rows[-1], rows % 2 == 1, rows % 2 == 0):
             keep = chosen.reshape(-1, *[1] * (len(shape) - 1))
-            seed = tf.where(keep, _noise(shape, call.seed.dtype), 0)
+            seed = tf.where(keep, noise(shape, call.seed.dtype), 0)
             if (gradient := _dense(replay, call.gradient, (call.seed, seed))) is None:
                 return None
             sizes = _sizes(gradient, len(rows))
@@ -171,7 +78,7 @@ def _sizes(value: Any, rows: int) -> Any:
     return np.abs(value.numpy().astype(float)).reshape(rows, -1).max(axis=1, initial=0)
 
 
-def _first_to_cross(replay: Replay, chosen: Any, graphs: Graphs) -> Any:
+def _first_to_cross(replay: OnDemand, chosen: Any, graphs: Graphs) -> Any:
     for tensor, value in replay.changed.values():
         if (sizes := _sizes(value, len(chosen))) is not None and sizes[~chosen].any():
             return graphs.ref(tensor.op)
@@ -185,7 +92,7 @@ def batch_arguments(call: CallRecord, graphs: Graphs) -> tuple[str, ...]:
         return ()
     arguments = list(zip(root.graph.inputs, root.kept[0].inputs, strict=False))
     with _apart():
-        replay = Replay(root, graphs)
+        replay = _first_call(root, graphs)
         if (plain := replay.value(target)) is None or replay.made_up or not plain.shape.rank:
             return ()
         size = len(plain)
@@ -207,12 +114,12 @@ def batch_arguments(call: CallRecord, graphs: Graphs) -> tuple[str, ...]:
 
 def any_negative(root: Root, tensors: list[Any], graphs: Graphs) -> bool:
     with _apart():
-        values = map(Replay(root, graphs).value, tensors)
+        values = map(_first_call(root, graphs).value, tensors)
         return any(value is not None and (value.numpy() < 0).any() for value in values)
     return False
 
 
-def _reads_size(replay: Replay, size: int) -> bool:
+def _reads_size(replay: OnDemand, size: int) -> bool:
     """Is the batch size a factor in the target? A batch of one would then change it."""
     for tensor, _ in replay.changed.values():
         op = tensor.op

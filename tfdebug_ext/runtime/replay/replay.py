@@ -3,41 +3,32 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import record as tape_record
 
 from tfdebug_ext.model.probe import Divergence, Replay
 from tfdebug_ext.runtime.graphs import errors
 from tfdebug_ext.runtime.graphs.graphs import Graphs, held_type, input_values, read_variable
 from tfdebug_ext.runtime.record.recording import KeptCall, Root
-from tfdebug_ext.runtime.replay.interpreter import Interpreter, OutOfSteps, Values, is_collective
-from tfdebug_ext.runtime.targets.programs import Program, describe
+from tfdebug_ext.runtime.replay import closeness
+from tfdebug_ext.runtime.replay.closeness import is_inexact, size, wide
+from tfdebug_ext.runtime.replay.interpreter import (
+    Interpreter,
+    OutOfSteps,
+    Values,
+    is_collective,
+    quietly,
+)
+from tfdebug_ext.runtime.targets.programs import XlaProgram, describe
 
 SUSPECT_STEPS = 20_000
 COMPARE_STEPS = 500_000
 MAX_ELEMENTS = 64_000_000
-_TOLERANCES = {
-    "float64": 1e-7,
-    "float32": 1e-3,
-    "complex64": 1e-3,
-    "float16": 2e-2,
-    "bfloat16": 1e-1,
-}
-_HUGE = 1e8
-"""Masks such as -1e9 do not count towards the size of a tensor."""
 _ONE_OF_MANY = ("Svd", "Qr", "SelfAdjointEigV2", "Eig", "Lu", "ApproxTopK")
 """These have several right answers, such as either sign of a vector."""
-
-
-@contextlib.contextmanager
-def _quietly() -> Iterator[None]:
-    # GPU kernels do not check their indices.
-    with tape_record.stop_recording(), tf.device("/CPU:0"), np.errstate(all="ignore"):
-        yield
 
 
 def _copies(
@@ -58,7 +49,7 @@ def _copies(
 def plain_errors(root: Root, ops: Sequence[Any], graphs: Graphs) -> Replay:
     """Which of these ops raise on a plain kernel, given the real inputs of the recorded calls?"""
     interpreter = Interpreter(graphs, ops, SUSPECT_STEPS)
-    with _quietly(), contextlib.suppress(OutOfSteps):
+    with quietly(), contextlib.suppress(OutOfSteps):
         for call in root.kept:
             values = input_values(root.graph, call.inputs)
             copies = _copies(interpreter, root.graph, values, call, all_known=False)
@@ -82,13 +73,13 @@ def compare(root: Root, key: int, suspects: Sequence[Any] | None, graphs: Graphs
     if any(is_collective(node.op) for _, node in graphs.plain(key).walk()):
         return Replay(problem="it has collective ops, which a replay never runs")
     try:
-        with _quietly():
+        with quietly():
             interpreter = Interpreter(graphs, (), COMPARE_STEPS)
             inputs = _compiled_inputs(root, graph, interpreter, graphs)
             if isinstance(inputs, str):
                 return Replay(problem=inputs)
             seen = _under_xla(
-                Program(key, root if key == root.key else None, graphs), graph, inputs, suspects
+                XlaProgram(key, root if key == root.key else None, graphs), graph, inputs, suspects
             )
             if isinstance(seen, str):
                 return Replay(problem=seen)
@@ -113,7 +104,7 @@ def _compiled_inputs(root: Root, graph: Any, owner: Interpreter, graphs: Graphs)
 
 
 def _under_xla(
-    program: Program, graph: Any, inputs: Values, suspects: Sequence[Any] | None
+    program: XlaProgram, graph: Any, inputs: Values, suspects: Sequence[Any] | None
 ) -> dict[int, Any] | str:
     """XLA's value of each tensor of interest, by id; or why there are none."""
     if suspects is None:
@@ -206,11 +197,11 @@ def _tolerance(op: Any, graphs: Graphs) -> float | None:
     node = graphs.plain(id(op.graph)).by_name[op.name]
     nodes = [node, *(inner for body in node.bodies for _, inner in body.graph.walk())]
     dtypes = {t.dtype.name for t in op.inputs} | {t.dtype for n in nodes for t in n.outputs}
-    coarsest = max(_TOLERANCES.get(dtype, 0.0) for dtype in (*dtypes, "float64"))
+    coarsest = closeness.tolerance((*dtypes, "float64"), across_xla=True)
     decides = op.outputs and not op.outputs[0].dtype.is_floating
     if any("Random" in n.op or n.op in _ONE_OF_MANY for n in nodes):
         return None
-    return None if decides and coarsest > _TOLERANCES["float32"] else coarsest
+    return None if decides and not dtypes.isdisjoint(("float16", "bfloat16")) else coarsest
 
 
 def _difference(plain: Any, compiled: Any, given: Values, tolerance: float) -> str | None:
@@ -218,16 +209,14 @@ def _difference(plain: Any, compiled: Any, given: Values, tolerance: float) -> s
     a, b = plain.numpy(), compiled.numpy()
     if np.shape(a) != np.shape(b):
         return f"XLA gives the shape {np.shape(b)}, and plain TensorFlow {np.shape(a)}"
-    if plain.dtype.is_floating or plain.dtype.is_complex:
-        wide = np.complex128 if plain.dtype.is_complex else np.float64
-        a, b = np.asarray(a, wide), np.asarray(b, wide)
+    allowed: Any = 0.0
+    if is_inexact(plain):
+        a, b = wide(plain), wide(compiled)
         # A sum that cancels is off by a share of its terms, not of its result.
-        terms = [v.numpy() for v in given if v is not None and v.dtype == plain.dtype]
-        sizes = (np.abs(np.asarray(values, wide)) for values in (a, *terms))
-        scale = max(np.max(size, initial=0, where=size < _HUGE) for size in sizes)
-        wrong = ~np.isclose(b, a, tolerance, tolerance * scale + 1e-30, equal_nan=True)
-    else:
-        wrong = np.asarray(a != b)
+        terms = [wide(v) for v in given if v is not None and v.dtype == plain.dtype]
+        own = np.where(np.isfinite(a), np.abs(a), 0)
+        allowed = tolerance * (own + max(map(size, (a, *terms)))) + 1e-30
+    wrong = np.asarray(closeness.gaps(plain, compiled) > allowed)
     if not wrong.any():
         return None
     at = tuple(int(index) for index in np.argwhere(wrong)[0]) if wrong.ndim else ()

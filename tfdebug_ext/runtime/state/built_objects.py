@@ -12,7 +12,7 @@ import keras
 from tensorflow.python.eager.polymorphic_function import function_type_utils
 
 from tfdebug_ext.runtime.objects import user_owned
-from tfdebug_ext.runtime.objects.referrers import Web
+from tfdebug_ext.runtime.objects.referrers import ReferrerGraph
 from tfdebug_ext.runtime.state import optimizers, weights
 
 
@@ -94,7 +94,7 @@ def build_new_layers(instance: Any) -> None:
 
 
 def tell_optimizers(
-    instance: Any, before: list[Any], web: Web, keep: Callable[[weights.Undo], Any]
+    instance: Any, before: list[Any], web: ReferrerGraph, keep: Callable[[weights.Undo], Any]
 ) -> None:
     """One that trains a layer's old weights is to train its new ones too."""
     for optimizer in web.of(keras.Optimizer):

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tfdebug_ext.runtime.objects import heap, keras_types, user_owned
 from tfdebug_ext.runtime.objects.callables import python_function
-from tfdebug_ext.runtime.objects.referrers import Function, Web
+from tfdebug_ext.runtime.objects.referrers import Function, ReferrerGraph
 from tfdebug_ext.runtime.record.watch_keras import MASKS
 from tfdebug_ext.runtime.state import optimizers
 
@@ -27,8 +27,8 @@ def forget_traces(functions: Iterable[Any]) -> None:
 
 def forget_replaced(replaced: Mapping[str, Any], names: Mapping[str, Any]) -> None:
     """What is kept only for undo needs no graphs. It would trace again."""
-    if functions := [f for f in Web(replaced).of(Function) if len(f._function_cache)]:
-        in_use = set(map(id, Web(names).of(Function)))
+    if functions := [f for f in ReferrerGraph(replaced).of(Function) if len(f._function_cache)]:
+        in_use = set(map(id, ReferrerGraph(names).of(Function)))
         forget_traces(function for function in functions if id(function) not in in_use)
 
 

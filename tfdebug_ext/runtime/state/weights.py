@@ -132,7 +132,7 @@ class Carrier:
         elif _storage(old) is not None and _copy(_storage(old), new):
             self.copied[id(_storage(old))] = old, new
 
-    def finish(self, objects: referrers.Web, keep: Callable[[Undo], Any]) -> None:
+    def finish(self, objects: referrers.ReferrerGraph, keep: Callable[[Undo], Any]) -> None:
         """The optimizers come last, since they must be told of every variable."""
         was = {id(new): old for old, new in self.copied.values()}
 

@@ -9,7 +9,7 @@ from tfdebug_ext.model.probe import Blocker, BlockerKind, Lowering
 from tfdebug_ext.runtime.graphs import errors
 from tfdebug_ext.runtime.graphs.graphs import Graphs, input_values
 from tfdebug_ext.runtime.record.recording import Root
-from tfdebug_ext.runtime.targets.programs import Argument, Program, describe
+from tfdebug_ext.runtime.targets.programs import Feed, XlaProgram, describe
 
 MAX_ROUNDS = 40
 WOULD_CRASH = "XLA would crash on this function and end the kernel, so tfcheck did not run it"
@@ -35,8 +35,8 @@ def lower(key: int, root: Root | None, graphs: Graphs, ahead_of_time: bool = Fal
 
     Ahead of time, XLA knows the arguments' shapes and not their values.
     """
-    program, blockers = Program(key, root, graphs), []
-    arguments: list[Argument] = []
+    program, blockers = XlaProgram(key, root, graphs), []
+    arguments: list[Feed] = []
     values = input_values(graphs.live[key], root.kept[0].inputs if root and root.kept else ())
     for tensor, value in reversed(list(zip(program.inputs, values, strict=False))):
         if tensor.dtype == tf.string:
@@ -85,7 +85,7 @@ def compiles_per_value(root: Root, index: int, graphs: Graphs) -> bool:
     )
     if (other := next(differs, None)) is None:
         return False
-    program, replies = Program(root.key, root, graphs), []
+    program, replies = XlaProgram(root.key, root, graphs), []
     for given in (first, [*first[:index], other, *first[index + 1 :]]):
         values = input_values(root.graph, given)
         replies.append(program.ask("lower", list(map(describe, program.inputs, values))))

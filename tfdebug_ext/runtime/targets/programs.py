@@ -19,7 +19,7 @@ SENT_ELEMENTS = 100_000
 """For lowering, larger arguments go as zeros: XLA needs only the values that it makes constants."""
 
 
-class Argument(NamedTuple):
+class Feed(NamedTuple):
     is_variable: bool
     dtype: int
     shape: list[int]
@@ -28,14 +28,14 @@ class Argument(NamedTuple):
     """False where a made-up size or value might change XLA's answer."""
 
 
-def describe(placeholder: Any, value: Any, limit: float = SENT_ELEMENTS) -> Argument:
+def describe(placeholder: Any, value: Any, limit: float = SENT_ELEMENTS) -> Feed:
     dtype, shape = placeholder.dtype, placeholder.shape
     if is_variable := dtype == tf.resource:
         dtype, shape = held_type(placeholder)
     elif value is not None:
         shape = value.shape
     if dtype in (tf.variant, tf.resource, tf.string):
-        return Argument(is_variable, tf.float32.as_datatype_enum, [], None, exact=False)
+        return Feed(is_variable, tf.float32.as_datatype_enum, [], None, exact=False)
     sizes = [1 if size is None else size for size in (shape.as_list() if shape.rank else [])]
     exact = shape.is_fully_defined() and (value is not None or not dtype.is_integer)
     if value is None or math.prod(sizes) > limit:
@@ -43,10 +43,10 @@ def describe(placeholder: Any, value: Any, limit: float = SENT_ELEMENTS) -> Argu
     elif is_variable:
         value = read_variable(value, dtype)
     sent = None if value is None else value.numpy()
-    return Argument(is_variable, dtype.as_datatype_enum, sizes, sent, exact)
+    return Feed(is_variable, dtype.as_datatype_enum, sizes, sent, exact)
 
 
-class Program:
+class XlaProgram:
     """Copies of a function's definition and of all that it calls, which may be edited."""
 
     def __init__(self, key: int, root: Root | None, graphs: Graphs) -> None:
@@ -87,7 +87,7 @@ class Program:
             signature.output_arg.add(name=f"seen_{index}", type=tensor.dtype.as_datatype_enum)
             self._main.ret[f"seen_{index}"] = output_names(tensor.op)[tensor.value_index]
 
-    def ask(self, verb: str, arguments: Sequence[Argument]) -> Reply:
+    def ask(self, verb: str, arguments: Sequence[Feed]) -> Reply:
         """`verb` is one of the worker's."""
         return WORKER.ask(
             {

@@ -12,7 +12,7 @@ from tensorflow.python.framework import ops
 from tfdebug_ext.runtime.graphs import stacks
 from tfdebug_ext.runtime.graphs.graphs import Graphs, attribute
 from tfdebug_ext.runtime.graphs.stacks import WRAPPER_FILE
-from tfdebug_ext.runtime.record.hooks import Hooks, Refusal, Watching
+from tfdebug_ext.runtime.record.hooks import Hooks, Veto, Watching
 from tfdebug_ext.runtime.record.recording import Recording, Root
 from tfdebug_ext.runtime.targets import lowering
 
@@ -70,4 +70,4 @@ def refuse_a_crash(root: Root) -> None:
         found = lowering.lower(key, root if key == root.key else None, graphs)
         if crash := next((blocker for blocker in found.blockers if blocker.kind == "abort"), None):
             words = f"{lowering.WOULD_CRASH}. Its last words in a worker process: {crash.message}"
-            raise Refusal(tf.errors.InternalError(None, None, words))
+            raise Veto(tf.errors.InternalError(None, None, words))
