@@ -3,8 +3,7 @@
 import pytest
 from support.repair import comments
 
-from tfdebug_ext.rules.xla.rewrites import table
-from tfdebug_ext.rules.xla.rewrites.entries import ENTRIES
+from tfdebug_ext.refactor.tables.xla_safe import ENTRIES, table
 
 DATA = """
 rng = np.random.default_rng(0)

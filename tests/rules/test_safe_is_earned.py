@@ -23,7 +23,7 @@ def test_a_safe_fix_changes_no_result(name, new_notebook):
     assert ran.report is not None
     fixed = ran.report.source(ran.report.cell).text.partition("\n")[2]
     if fixed.strip() == cell.strip():
-        assert not [f for f in ran.alarms if f.fixes[:1] and f.fixes[0].safety == "safe"], ran.output
+        assert not ran.report.first_fixes(safe_only=True), ran.output
         return
     assert ran.error is None, ran.output
     assert nb.attempt(later or "pass").error is None, fixed

@@ -199,7 +199,7 @@ def _operands(program: Program, call: ast.Call) -> list[ast.expr]:
 
 
 def offset(program: Program, node: ast.expr | None, variable: Carried | None) -> int | None:
-    """Returns `k` for an expression that is the variable's value at the start of a pass plus `k`."""
+    """Returns `k` if the expression is the variable's value at the start of a pass, plus `k`."""
     added = addends(program, node, variable.origin) if variable else None
     amounts = [number(program, part) for part in added or ()]
     whole = [amount for amount in amounts if isinstance(amount, int) and amount >= 0]

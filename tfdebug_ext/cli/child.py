@@ -25,8 +25,8 @@ from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.source import Source
 from tfdebug_ext.notebook import options
 from tfdebug_ext.notebook.block import Run
-from tfdebug_ext.notebook.cells import Cells
 from tfdebug_ext.notebook.options import Options
+from tfdebug_ext.repair.cells import Cells
 from tfdebug_ext.views import picture
 
 _INSTALLS = re.compile(

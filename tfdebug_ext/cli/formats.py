@@ -12,8 +12,8 @@ from tfdebug_ext.cli.documents import Document
 from tfdebug_ext.cli.running import Outcome
 from tfdebug_ext.model.report import VERSION, Report
 from tfdebug_ext.model.source import split_lines
+from tfdebug_ext.model.words import count
 from tfdebug_ext.notebook.check import met_a_fault
-from tfdebug_ext.rules.support.common import count
 from tfdebug_ext.views import html, text
 from tfdebug_ext.views.picture import Picture
 from tfdebug_ext.views.wording import verdict

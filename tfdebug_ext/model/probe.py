@@ -10,31 +10,12 @@ from tfdebug_ext.model.graph import Graph, NodeRef, Port
 from tfdebug_ext.model.observed import Observed
 from tfdebug_ext.model.python import PythonProbe, Value
 from tfdebug_ext.model.source import Frame, Stack
-from tfdebug_ext.model.trace import Argument, KernelKind, Layer
-from tfdebug_ext.model.vectorization import PforProbe
+from tfdebug_ext.model.trace import Argument, KernelKind, Origin
+from tfdebug_ext.model.vectorization import Branch, Call, Coupling, Fallback
 
 BlockerKind = Literal[
     "kernel", "unbounded", "growing", "constant", "boundary", "device", "abort", "other"
 ]
-
-
-@dataclass(frozen=True)
-class Origin:
-    """Where an op came from. For a gradient or vectorized op, where its forward op did."""
-
-    stack: Stack
-    api: str | None
-    """The library function that the user's innermost line called."""
-    op: str
-    gradient: bool
-    vectorized: bool
-    layer: str | None
-    layer_call: int | None
-    """The recurrent or dropout layer's call that made the op."""
-    stock_call: tuple[int, Layer] | None = None
-    """The call of one of Keras's own layers, if no line of the user's is nearer to the op."""
-    ours: bool = False
-    """One of our drop-ins made it."""
 
 
 @dataclass(frozen=True)
@@ -213,3 +194,43 @@ class Probe(Protocol):
         """Tensors that the namespace holds and that belong to, or are captured by, a graph."""
 
     def story(self, tensor: int) -> TensorStory: ...
+
+
+class PforProbe(Protocol):
+    def calls(self) -> tuple[Call, ...]:
+        """Of the eager calls from one line, only those with the first few shapes, and failures."""
+
+    def origin(self, node: NodeRef) -> Origin:
+        """As `Probe.origin`, and it also finds the line of a forward pass that ran eagerly."""
+
+    def would_vectorize(self, call: int) -> bool:
+        """Would pfor convert the body of this switched-off jacobian, with no fallback loop?"""
+
+    def map_signature(self, call: int, tf: str, ragged: bool) -> str | None:
+        """Source for `map_fn`'s `fn_output_signature`: empty if needless, None if none will do."""
+
+    def shared_draws(self, vectorization: int) -> tuple[NodeRef, ...]:
+        """Random ops that would draw anew in a loop, and under pfor draw once for all rows."""
+
+    def is_elementwise(self, layer_call: int) -> bool:
+        """Does this `Dropout` draw a mask of its input's whole shape?"""
+
+    def updates(self, vectorization: int) -> tuple[NodeRef, ...]:
+        """Writes to variables whose outcome depends on their running once for each row."""
+
+    def takes_negative(self, fallback: Fallback) -> bool:
+        """Was an integer that differs between the rows negative in the recorded call?"""
+
+    def branches(self, function: int) -> tuple[Branch, ...]: ...
+
+    def guards(self, branch: int, names: Sequence[str]) -> tuple[str, ...] | None:
+        """Which of these names to shield from an untaken arm's NaN. None if they are not enough."""
+
+    def coupling(self, call: int) -> Coupling | None:
+        """Replays a jacobian's backward pass for single examples. None if that shows nothing."""
+
+    def batch_arguments(self, call: int) -> tuple[str, ...]:
+        """The placeholders from whose row `i` alone the target's row `i` follows, by a replay."""
+
+    def miscomputed(self, function: int) -> tuple[NodeRef, ...]:
+        """Matrix products that this TensorFlow's oneDNN kernel gets wrong."""

@@ -227,3 +227,22 @@ class Trace:
 
     def failure_of(self, function: int | None) -> Failure | None:
         return next((f for f in reversed(self.failures) if f.function == function), None)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where an op came from. For a gradient or vectorized op, where its forward op did."""
+
+    stack: Stack
+    api: str | None
+    """The library function that the user's innermost line called."""
+    op: str
+    gradient: bool
+    vectorized: bool
+    layer: str | None
+    layer_call: int | None
+    """The recurrent or dropout layer's call that made the op."""
+    stock_call: tuple[int, Layer] | None = None
+    """The call of one of Keras's own layers, if no line of the user's is nearer to the op."""
+    ours: bool = False
+    """One of our drop-ins made it."""

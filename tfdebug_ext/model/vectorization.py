@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import Literal
 
 from tfdebug_ext.model.graph import NodeRef, Shape
 from tfdebug_ext.model.source import Stack
-
-if TYPE_CHECKING:
-    from tfdebug_ext.model.probe import Origin
 
 Api = Literal["jacobian", "batch_jacobian", "vectorized_map"]
 
@@ -103,43 +99,3 @@ class Coupling:
     coupled: bool
     node: NodeRef | None = None
     """The first gradient op that reaches another example."""
-
-
-class PforProbe(Protocol):
-    def calls(self) -> tuple[Call, ...]:
-        """Of the eager calls from one line, only those with the first few shapes, and failures."""
-
-    def origin(self, node: NodeRef) -> Origin:
-        """As `Probe.origin`, and it also finds the line of a forward pass that ran eagerly."""
-
-    def would_vectorize(self, call: int) -> bool:
-        """Would pfor convert the body of this switched-off jacobian, with no fallback loop?"""
-
-    def map_signature(self, call: int, tf: str, ragged: bool) -> str | None:
-        """Source for `map_fn`'s `fn_output_signature`: empty if needless, None if none will do."""
-
-    def shared_draws(self, vectorization: int) -> tuple[NodeRef, ...]:
-        """Random ops that would draw anew in a loop, and under pfor draw once for all rows."""
-
-    def is_elementwise(self, layer_call: int) -> bool:
-        """Does this `Dropout` draw a mask of its input's whole shape?"""
-
-    def updates(self, vectorization: int) -> tuple[NodeRef, ...]:
-        """Writes to variables whose outcome depends on their running once for each row."""
-
-    def takes_negative(self, fallback: Fallback) -> bool:
-        """Was an integer that differs between the rows negative in the recorded call?"""
-
-    def branches(self, function: int) -> tuple[Branch, ...]: ...
-
-    def guards(self, branch: int, names: Sequence[str]) -> tuple[str, ...] | None:
-        """Which of these names to shield from an untaken arm's NaN. None if they are not enough."""
-
-    def coupling(self, call: int) -> Coupling | None:
-        """Replays a jacobian's backward pass for single examples. None if that shows nothing."""
-
-    def batch_arguments(self, call: int) -> tuple[str, ...]:
-        """The placeholders from whose row `i` alone the target's row `i` follows, by a replay."""
-
-    def miscomputed(self, function: int) -> tuple[NodeRef, ...]:
-        """Matrix products that this TensorFlow's oneDNN kernel gets wrong."""

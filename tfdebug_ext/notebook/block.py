@@ -16,10 +16,10 @@ from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.source import Source
 from tfdebug_ext.model.trace import TargetName
 from tfdebug_ext.notebook import hosts, options, session
-from tfdebug_ext.notebook.cells import Cells
-from tfdebug_ext.notebook.check import Check, user_names
+from tfdebug_ext.notebook.check import Check
 from tfdebug_ext.notebook.options import Options
 from tfdebug_ext.notebook.ui import progress
+from tfdebug_ext.repair.cells import Cells, user_names
 from tfdebug_ext.views import html, picture, text
 
 

@@ -18,51 +18,28 @@ from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.source import Source
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.notebook import hosts
-from tfdebug_ext.notebook.cells import Cells
 from tfdebug_ext.notebook.options import Options
 from tfdebug_ext.notebook.ui import progress
 from tfdebug_ext.notebook.ui.graph_index import Atlas
+from tfdebug_ext.repair.cell_run import CellRun
+from tfdebug_ext.repair.cells import Cells, user_names
 from tfdebug_ext.rules import engine, overview
 
 if TYPE_CHECKING:
-    from tfdebug_ext.repair.bindings import Bindings
     from tfdebug_ext.runtime.probe.watch import Watch
-    from tfdebug_ext.runtime.replay.originals import Baseline
     from tfdebug_ext.runtime.state.transaction import Checkpoint
 
 
 @dataclass(eq=False)
-class Result:
-    """A report, and what applying its fixes needs."""
+class Result(CellRun):
+    """A run, with what showing it needs."""
 
-    report: Report
     options: Options
-    failed: bool = False
-    layers: Mapping[int, Any] = field(default_factory=dict)
-    """Weakly held."""
-    checkpoint: Checkpoint | None = None
-    """Released when the next check begins."""
-    bindings: Bindings | None = None
-    observed: Baseline | None = None
-    seconds: float = 0.0
-    changed: tuple[str, ...] = ()
-    not_restorable: tuple[str, ...] = ()
     atlas: Atlas | None = None
     silent: bool = False
     """The cell was only being watched, and there is nothing to say."""
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
     """Names this result to a front end. Cell numbers repeat after a restart; this does not."""
-
-
-def user_names(shell: Any) -> dict[str, Any]:
-    """The namespace without IPython's own entries and its caches of inputs and outputs."""
-    hidden = shell.user_ns_hidden
-    return {
-        name: value
-        for name, value in list(shell.user_ns.items())
-        if not (name in hidden and hidden[name] is value)
-        and not re.fullmatch(r"_+|_i+|_i?\d+|_[iod]h|__\w+__", name)
-    }
 
 
 def met_a_fault(report: Report) -> bool:
@@ -226,7 +203,7 @@ class Check:
         fixes = [fix for finding in report.findings for fix in finding.fixes]
         wanted = {change.layer for fix in fixes for change in fix.layer_changes}
         held = weakref.WeakValueDictionary({key: layers[key] for key in wanted})
-        result = Result(report, self._options, failed, held)
+        result = Result(report, self._options, failed=failed, layers=held)
         if fixes and self._checkpoint:
             result.changed = tuple(self._checkpoint.keep_changed())
             result.checkpoint = self._checkpoint

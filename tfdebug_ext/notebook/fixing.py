@@ -13,12 +13,12 @@ from tfdebug_ext.model.faults import own_fault
 from tfdebug_ext.model.fix import ChangedCellError, Fix
 from tfdebug_ext.model.source import Source, source_hash
 from tfdebug_ext.notebook import hosts, options
-from tfdebug_ext.notebook.cells import Cells
 from tfdebug_ext.notebook.check import Result
 from tfdebug_ext.notebook.options import Options
-from tfdebug_ext.notebook.ui import output
+from tfdebug_ext.notebook.ui import output, progress
 from tfdebug_ext.repair import applying
 from tfdebug_ext.repair.applying import Applied, NeedsConsent
+from tfdebug_ext.repair.cells import Cells
 
 MAX_ROUNDS = 3
 UNDONE = "Undone: the notebook's names, classes and layers are as they were before the fix."
@@ -71,7 +71,9 @@ class Fixer:
         trial, applied.trial = applied.trial, None
         try:
             if trial:
-                result.report = replace(result.report, proof=trial.proof(result, error))
+                result.report = replace(
+                    result.report, proof=trial.proof(result, error, progress.step)
+                )
             applied.run_ended(self.shell)
         except Exception as fault:
             note = f"The fix could not be judged: {own_fault(fault)}."

@@ -14,12 +14,13 @@ from tfdebug_ext.model.faults import own_fault
 from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.source import Source
 from tfdebug_ext.notebook import hosts, options
-from tfdebug_ext.notebook.check import Check, Result, user_names
+from tfdebug_ext.notebook.check import Check, Result
 from tfdebug_ext.notebook.fixing import MAX_ROUNDS, Fixer, is_checked
 from tfdebug_ext.notebook.options import Options
 from tfdebug_ext.notebook.ui import output
 from tfdebug_ext.repair import applying
 from tfdebug_ext.repair.bindings import Bindings
+from tfdebug_ext.repair.cells import user_names
 
 MAX_RESULTS = 100
 _last_report: Report | None = None

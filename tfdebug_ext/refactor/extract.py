@@ -131,7 +131,7 @@ def _require_own_variables(program: Program, region: Region) -> None:
                 shared = syntax.contains(called, use)
             if shared:
                 raise Refusal(
-                    f"the function on line {syntax.statement_of(use).lineno} shares `{variable.name}`"
+                    f"a function on line {syntax.statement_of(use).lineno} uses `{variable.name}`"
                 )
 
 

@@ -48,7 +48,8 @@ def _require_one_trace_serves(
         patch.caveat(f"Its Python runs only when it is traced, and {effect}.")
     if change := effects.interference(program, repeating, code, unless=taken):
         raise Refusal(
-            f"line {getattr(change, 'lineno', 1)} changes what it reads, and one trace would not see that"
+            f"line {getattr(change, 'lineno', 1)} changes what it reads, "
+            "and one trace would not see that"
         )
     reached = [*code, *calls.reachable(program, code)]
     for chain in filter(scopes.is_read, syntax.chains(reached)):

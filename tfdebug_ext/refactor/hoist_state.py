@@ -35,7 +35,7 @@ def hoist(patch: Patch, function: Definition) -> None:
     inner = [call for call in sites if isinstance(scopes.running_scope(call), syntax.Function)]
     if inner[1:] or any(map(flow.loops_around, inner)):
         raise Refusal(
-            f"`{function.name}` is called several times, and the calls would share one set of weights",
+            f"`{function.name}` is called several times, and the calls would share weights",
             "Make one object for each call, in `__init__` or before the function, and pass it in.",
         )
     made = [

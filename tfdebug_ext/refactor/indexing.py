@@ -61,10 +61,11 @@ def computed(program: Program, frame: Frame) -> list[ast.Subscript]:
 def width(program: Program, cut: ast.Slice) -> ast.expr | None:
     """Returns the `width` of `start : start + width`."""
     end = cut.upper and dataflow.expression_for(program, cut.upper)
-    if cut.lower and not cut.step and isinstance(end, ast.BinOp) and isinstance(end.op, ast.Add):
-        if effects.means_the_same(program, end, cut):
-            sides = ((end.left, end.right), (end.right, end.left))
-            return next((size for start, size in sides if syntax.same(start, cut.lower)), None)
+    if not (isinstance(end, ast.BinOp) and isinstance(end.op, ast.Add)):
+        return None
+    if cut.lower and not cut.step and effects.means_the_same(program, end, cut):
+        sides = ((end.left, end.right), (end.right, end.left))
+        return next((size for start, size in sides if syntax.same(start, cut.lower)), None)
     return None
 
 

@@ -305,7 +305,7 @@ class Promotion:
             raise Refusal(f"it goes to {syntax.brief(call.func)}, which may need a Python number")
 
     def _receivers(self, call: ast.Call, node: ast.expr, name: str | None) -> list[Any]:
-        """Returns the user's parameters that get an argument, or the reads of the field that does."""
+        """Returns the user's parameters that get an argument, or the reads of its field."""
         program, reached = self.program, calls.callees(self.program, call)
         if symbols.called(program, call, "functools.partial") and call.args:
             reached, position = (

@@ -69,7 +69,9 @@ def _bad_call(program: Program, call: ast.Call) -> Iterator[str]:
     found = symbols.symbol(program, call.func)
     if found and found.package in symbols.GRAPH_PACKAGES and not found.definition:
         signatures = [found.signature]
-    elif not (found and found.name == "partial") and not symbols.called(program, dataflow.expression_for(program, call.func), "functools.partial"):
+    elif not (found and found.name == "partial") and not symbols.called(
+        program, dataflow.expression_for(program, call.func), "functools.partial"
+    ):
         reached = (f for f in calls.callees(program, call) if syntax.name_of(f) != "call")
         signatures = [arguments.signature_of(function, call) for function in reached]
     for signature in filter(None, signatures):

@@ -77,7 +77,8 @@ def _print(patch: Patch, call: ast.Call) -> None:
         elif isinstance(node, ast.BinOp) or symbols.is_method_call(node, "format"):
             raise Refusal("`tf.print` takes no format")
         else:
-            node = syntax.header(node)[1] if symbols.called(patch.program, node, "float", "int") else node
+            if symbols.called(patch.program, node, "float", "int"):
+                node = syntax.header(node)[1]
             parts.append(ast.unparse(node).replace(".numpy()", ""))
     patch.replace(call, f"{patch.tf(call)}.print({', '.join(parts)})")
 

@@ -85,8 +85,8 @@ def adapt(
 ) -> None:
     """Has all the code but a place's first store work with the variable that the place now holds.
 
-    Eager code goes on getting a value, by `read`, which is `int`, `float`, `bool` or `.read_value()`:
-    a list that logs the variable itself would change with it.
+    Eager code goes on getting a value, by `read`, which is `int`, `float`, `bool` or
+    `.read_value()`: a list that logs the variable itself would change with it.
     """
     stores = [node for node in found if syntax.is_store(node)]
     writers = {syntax.function_of(store) for store in stores}
@@ -146,7 +146,7 @@ def to_tensor(patch: Patch, call: ast.Call, target: ast.Name) -> None:
 
 
 def widen(patch: Patch, call: ast.Call, old: str, new: str, cast_uses: bool) -> None:
-    """Gives a variable another dtype. With `cast_uses`, functions go on computing in the old one."""
+    """Gives a variable another dtype. With `cast_uses`, functions still compute in the old one."""
     program, tf = patch.program, patch.tf(call)
     first = arguments.argument(program, call, "initial_value")
     if first and syntax.find(first, ast.Call):

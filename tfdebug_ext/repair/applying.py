@@ -11,9 +11,9 @@ from tfdebug_ext.model.faults import own_fault
 from tfdebug_ext.model.fix import ChangedCellError, Fix
 from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.source import Source
-from tfdebug_ext.notebook.cells import Cells
-from tfdebug_ext.notebook.check import Result, user_names
-from tfdebug_ext.notebook.ui.output import names
+from tfdebug_ext.model.words import names
+from tfdebug_ext.repair.cell_run import CellRun
+from tfdebug_ext.repair.cells import Cells, user_names
 from tfdebug_ext.repair.verify import Trial
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ class Applied:
             )
 
 
-def with_plans(shell: Any, cells: Cells, result: Result) -> Report:
+def with_plans(shell: Any, cells: Cells, result: CellRun) -> Report:
     """The report, with each fix saying what applying it would do."""
     report = result.report
     fixes = [fix for finding in report.findings for fix in finding.fixes if not fix.files]
@@ -81,7 +81,7 @@ def with_plans(shell: Any, cells: Cells, result: Result) -> Report:
     return replace(report, findings=tuple(findings))
 
 
-def _plan(kernel: Kernel, result: Result, fixes: Sequence[Fix], restored: bool) -> Plan | None:
+def _plan(kernel: Kernel, result: CellRun, fixes: Sequence[Fix], restored: bool) -> Plan | None:
     from tfdebug_ext.repair.plan import CellEdit, Plan
 
     report = result.report
@@ -97,7 +97,7 @@ def _plan(kernel: Kernel, result: Result, fixes: Sequence[Fix], restored: bool) 
 
 
 def apply(
-    shell: Any, cells: Cells, result: Result, fixes: Sequence[Fix], applied: Applied, agreed: bool
+    shell: Any, cells: Cells, result: CellRun, fixes: Sequence[Fix], applied: Applied, agreed: bool
 ) -> list[str]:
     """All of it, or nothing. Returns what to tell the user."""
     from tfdebug_ext.repair.plan import Kernel
@@ -146,7 +146,7 @@ def apply(
     return told
 
 
-def release(result: Result) -> None:
+def release(result: CellRun) -> None:
     """Let go of the weights, values and graphs that were kept for its fixes."""
     result.checkpoint = result.bindings = None
     if result.observed:
@@ -157,14 +157,14 @@ def _rebind(shell: Any, before: dict[str, Any]) -> None:
     shell.user_ns.update(before)
 
 
-def _can_restore(shell: Any, result: Result) -> bool:
+def _can_restore(shell: Any, result: CellRun) -> bool:
     """Not once later work has built on what the run left."""
     checkpoint, bindings = result.checkpoint, result.bindings
     is_current = checkpoint is not None and checkpoint.is_current()
     return is_current and (bindings is None or bindings.is_current(shell.user_ns))
 
 
-def _about_state(result: Result, restored: bool, done: bool = False) -> Iterator[str]:
+def _about_state(result: CellRun, restored: bool, done: bool = False) -> Iterator[str]:
     if result.changed and not restored:
         yield f"The earlier run changed {names(result.changed)}; this one goes on from there."
     elif result.changed:

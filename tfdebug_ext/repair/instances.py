@@ -14,8 +14,8 @@ from typing import Any
 from tfdebug_ext.analysis.scopes import reads_of
 from tfdebug_ext.analysis.syntax import Definition, find, parameters
 from tfdebug_ext.model.source import Source
-from tfdebug_ext.notebook.cells import Cells
 from tfdebug_ext.repair import live_edit, statements
+from tfdebug_ext.repair.cells import Cells
 from tfdebug_ext.repair.statements import CallGraph, Statement
 from tfdebug_ext.runtime.objects import user_owned
 from tfdebug_ext.runtime.state import built_objects, dead_tensors

@@ -17,7 +17,7 @@ from typing import Any
 
 from tfdebug_ext.analysis.scopes import writes_of
 from tfdebug_ext.model.source import Source
-from tfdebug_ext.notebook.cells import Cells
+from tfdebug_ext.repair.cells import Cells
 from tfdebug_ext.repair.statements import Defined, definitions
 from tfdebug_ext.runtime.objects import user_owned
 from tfdebug_ext.runtime.objects.callables import python_function

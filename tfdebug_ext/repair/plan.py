@@ -15,10 +15,9 @@ from typing import Any
 
 from tfdebug_ext.analysis.syntax import parse
 from tfdebug_ext.model.source import Source
-from tfdebug_ext.notebook.cells import Cells
-from tfdebug_ext.notebook.check import user_names
-from tfdebug_ext.notebook.ui.output import names
+from tfdebug_ext.model.words import names
 from tfdebug_ext.repair import instances, live_edit, statements
+from tfdebug_ext.repair.cells import Cells, user_names
 from tfdebug_ext.repair.instances import MAKERS, MethodEdit, NeedsRebuilding, Refit
 from tfdebug_ext.repair.live_edit import Redefinition
 from tfdebug_ext.repair.moving import Move

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from tfdebug_ext.model.faults import own_fault
 from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.proof import Comparison, Cost, Proof
-from tfdebug_ext.notebook.check import Result, user_names
-from tfdebug_ext.notebook.ui import progress
+from tfdebug_ext.repair.cell_run import CellRun
+from tfdebug_ext.repair.cells import user_names
 from tfdebug_ext.views.wording import tag
 
 if TYPE_CHECKING:
     from tfdebug_ext.runtime.replay.originals import Identity
 
+Step = Callable[[str], None]
 MAX_FUNCTIONS = 3
 SLOWER_SECONDS = 10.0
 _MIXED = "it differs, but a `review` fix was applied together with the safe one"
@@ -25,7 +26,7 @@ _MIXED = "it differs, but a `review` fix was applied together with the safe one"
 class Trial:
     """Made before the fix changes anything, and released once it has given its proof."""
 
-    def __init__(self, shell: Any, before: Result, fixes: Sequence[Fix]) -> None:
+    def __init__(self, shell: Any, before: CellRun, fixes: Sequence[Fix]) -> None:
         from tfdebug_ext.runtime.record.recorded_calls import Witness
         from tfdebug_ext.runtime.replay.originals import trace_without_pfor
 
@@ -52,12 +53,13 @@ class Trial:
             named = [identity._replace(ordinal=0) for identity in named]  # Made in a loop.
         return list(dict.fromkeys(named or known.values()))[:MAX_FUNCTIONS]
 
-    def proof(self, after: Result, error: BaseException | None) -> Proof:
+    def proof(self, after: CellRun, error: BaseException | None, step: Step) -> Proof:
+        """Judges the run after the fix. `step` is told what is being compared."""
         before = self._before
         remaining, new, gone = _match(before.report.findings, after.report.findings)
         unreached = [finding for finding in gone if not self._reached(finding, after)]
         try:
-            comparisons = tuple(self._comparisons(after))
+            comparisons = tuple(self._comparisons(after, step))
         except Exception as fault:
             comparisons = (Comparison(None, "unknown", f"the comparison met {own_fault(fault)}"),)
         finally:
@@ -81,7 +83,7 @@ class Trial:
         a, b, c, d = map(_headlines, (resolved, remaining, new, unreached))
         return Proof(a, b, c, d, comparisons, *costs, worse)
 
-    def _reached(self, finding: Finding, after: Result) -> bool:
+    def _reached(self, finding: Finding, after: CellRun) -> bool:
         """A finding is also missing from a run that stopped short of it."""
         old, new = self._before.observed, after.observed
         if not after.report.checked or not after.failed:
@@ -94,7 +96,7 @@ class Trial:
         is_aimed = finding in self._aimed
         return bool(after.report.explains_error and is_aimed and (seen or not identity))
 
-    def _comparisons(self, after: Result) -> Iterator[Comparison]:
+    def _comparisons(self, after: CellRun, step: Step) -> Iterator[Comparison]:
         from tfdebug_ext.runtime.record import recorded_calls
         from tfdebug_ext.runtime.replay import comparison, originals
 
@@ -105,7 +107,7 @@ class Trial:
         identities = after.observed.identities if after.observed else {}
         handles = originals.handles(user_names(self._shell)) if self.witness.calls else {}
         for identity, original in self._originals.items():
-            progress.step(f"comparing `{identity.name}` with the original")
+            step(f"comparing `{identity.name}` with the original")
             calls = [c for c in self.witness.calls if identities.get(id(c.graph)) == identity]
             if original.traces and calls:
                 found = comparison.compare(identity.name, original, calls, self._paths, handles)
@@ -125,7 +127,7 @@ def _headlines(findings: Sequence[Finding]) -> tuple[str, ...]:
     return tuple(f"{tag(finding)} {finding.message}" for finding in findings)
 
 
-def _cost(result: Result, function: Identity | None) -> Cost | None:
+def _cost(result: CellRun, function: Identity | None) -> Cost | None:
     if (seen := result.observed) is None:
         return None
     call = seen.fastest.get(function) if function else None

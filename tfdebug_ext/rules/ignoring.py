@@ -9,8 +9,8 @@ from collections.abc import Collection, Iterator, Sequence
 from tfdebug_ext.analysis import syntax
 from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.source import Frame, Location, Source
+from tfdebug_ext.model.words import count, listing
 from tfdebug_ext.refactor import layout
-from tfdebug_ext.rules.support.common import count, listing
 
 _COMMENT = re.compile(r"#\s*tfcheck:\s*ignore\b(?:\s*\[([^\]]*)\]|(?!\s*\[))")
 

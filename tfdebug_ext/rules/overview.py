@@ -8,7 +8,7 @@ from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.graph import Drawing, Mark
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Function, Trace
-from tfdebug_ext.rules.support.common import count
+from tfdebug_ext.model.words import count
 from tfdebug_ext.rules.support.compilations import compilations, compiled_graphs
 from tfdebug_ext.rules.xla.results_differ import replays
 

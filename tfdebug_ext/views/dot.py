@@ -10,8 +10,9 @@ from typing import NamedTuple
 import graphviz
 
 from tfdebug_ext.model.graph import Drawing, Mark, MarkKind, TensorType
+from tfdebug_ext.model.reachable import reachable
 from tfdebug_ext.views.folding import Shown, fold
-from tfdebug_ext.views.outline import Box, Link, Outline, reachable
+from tfdebug_ext.views.outline import Box, Link, Outline
 
 
 class Look(NamedTuple):
@@ -117,7 +118,7 @@ def _without_shortcuts(bundles: Bundles, folded: set[str]) -> Bundles:
         marked = any(link.source.mark and link.source.mark.kind != "fault" for link in links)
         if head in folded and head in heads[tail] and not marked:
             heads[tail].remove(head)
-            if head in reachable([tail], heads):
+            if head in reachable([tail], heads.__getitem__):
                 continue
             heads[tail].add(head)
         kept[tail, head] = links

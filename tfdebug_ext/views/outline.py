@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 from tfdebug_ext.model.graph import Drawing, Graph, Mark, Node, NodeRef, TensorType
+from tfdebug_ext.model.reachable import reachable
 
 Kind = Literal["op", "input", "output", "scope", "call", "loop", "branch"]
 _HIDDEN = frozenset({"Const", "NoOp", "ReadVariableOp", "VarHandleOp", "FakeParam"})
 _TRANSPARENT = frozenset({"Identity", "IdentityN"})
 MAX_OUTPUTS = 4
-T = TypeVar("T")
 
 
 @dataclass(eq=False, slots=True)
@@ -217,7 +217,7 @@ class Outline:
         for link in self.links:
             feeders[link.target].append(link.source)
         needed = [box for box in self.root.walk() if box.essential or box.kind == "input"]
-        live = reachable(needed, feeders)
+        live = set(reachable(needed, feeders.__getitem__))
         live &= self._connected(live)
         kept = live | {above for box in {b.parent for b in live} if box for above in box.upward()}
         for box in self.root.walk():
@@ -232,16 +232,8 @@ class Outline:
                 touching[link.target].append(link.source)
                 touching[link.source].append(link.target)
         ends = [box for box in live if box.mark or box.kind in ("input", "output")]
-        return reachable(ends, touching) if any(touching[box] for box in ends) else live
-
-
-def reachable(starts: list[T], steps: Mapping[T, Iterable[T]]) -> set[T]:
-    found: set[T] = set()
-    while starts:
-        if (box := starts.pop()) not in found:
-            found.add(box)
-            starts += steps.get(box, ())
-    return found
+        linked = any(touching[box] for box in ends)
+        return set(reachable(ends, touching.__getitem__)) if linked else live
 
 
 def _tidy(box: Box) -> None:

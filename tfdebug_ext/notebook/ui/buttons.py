@@ -18,14 +18,14 @@ from tfdebug_ext.views import html
 from tfdebug_ext.views.wording import fix_name
 
 if TYPE_CHECKING:
-    from tfdebug_ext.notebook.session import Session
+    from tfdebug_ext.notebook.fixing import Fixer
 
 
 class Buttons:
     """An output of their own: a dead widget would hide the report if they shared one."""
 
-    def __init__(self, session: Session, result: Result) -> None:
-        self._session = session
+    def __init__(self, fixer: Fixer, result: Result) -> None:
+        self._fixer = fixer
         self._result = result
         self._output = ipywidgets.Output()
         self._apply_buttons: list[ipywidgets.Button] = []
@@ -35,7 +35,7 @@ class Buttons:
         self._undo = self._button("Undo", self._take_back)
         self._anyway = self._button("Apply anyway", lambda: self._apply(self._chosen, agreed=True))
         self._anyway.button_style = "warning"
-        self._gpu = self._button("Re-run on GPU", partial(session.rerun_on_gpu, result))
+        self._gpu = self._button("Re-run on GPU", partial(fixer.rerun_on_gpu, result))
         self._set_applied(False)
 
     def show(self) -> None:
@@ -81,14 +81,14 @@ class Buttons:
         for button in self._apply_buttons:
             button.disabled = applied
         self._undo.layout.display = None if applied else "none"
-        self._anyway.layout.display = None if self._session.is_asking(self._result) else "none"
+        self._anyway.layout.display = None if self._fixer.is_asking(self._result) else "none"
         # The new report has its own.
         self._gpu.layout.display = "none" if applied else None
 
     def _apply(self, fixes: list[Fix], agreed: bool = False) -> None:
         self._chosen = fixes
-        self._applied = self._session.apply_and_rerun(self._result, fixes, agreed)
+        self._applied = self._fixer.apply_and_rerun(self._result, fixes, agreed)
         self._set_applied(self._applied is not None)
 
     def _take_back(self) -> None:
-        self._set_applied(not self._session.undo(self._applied))
+        self._set_applied(not self._fixer.undo(self._applied))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from IPython.display import display
@@ -11,8 +11,8 @@ from IPython.display import display
 from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.source import Source
 from tfdebug_ext.notebook import hosts
-from tfdebug_ext.notebook.cells import Cells
 from tfdebug_ext.notebook.check import Result
+from tfdebug_ext.repair.cells import Cells
 from tfdebug_ext.views import html, picture, text, wording
 from tfdebug_ext.views.picture import Picture
 
@@ -59,10 +59,6 @@ def _for_panel(cells: Cells, result: Result, pictures: Sequence[Picture]) -> dic
             for drawn in pictures
         ],
     }
-
-
-def names(words: Iterable[str]) -> str:
-    return ", ".join(f"`{word}`" for word in dict.fromkeys(words))
 
 
 def say(sentences: Sequence[str]) -> None:

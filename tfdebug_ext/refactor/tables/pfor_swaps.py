@@ -87,8 +87,9 @@ SWAPS = (
         "HistogramFixedWidth",
         "tf.histogram_fixed_width",
         "values value_range nbins",
-        "{tf}.reduce_sum({tf}.one_hot({tf}.histogram_fixed_width_bins({tf}.reshape({values}, [-1]), "
-        "{value_range}, {nbins}), {nbins}, dtype={tf}.int32), axis=0)",
+        "{tf}.reduce_sum({tf}.one_hot({tf}.histogram_fixed_width_bins("
+        "{tf}.reshape({values}, [-1]), {value_range}, {nbins}), "
+        "{nbins}, dtype={tf}.int32), axis=0)",
         _ONE_HOT,
         "The same counts, except that a value on the edge of a bin may round to its other side.",
     ),

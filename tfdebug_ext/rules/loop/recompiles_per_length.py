@@ -59,10 +59,11 @@ from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Argument, FirstCall, Function, Trace
+from tfdebug_ext.model.words import listing
 from tfdebug_ext.refactor import tracing
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.refusal import Refusal
-from tfdebug_ext.rules.support.common import innermost, listing
+from tfdebug_ext.rules.support.common import innermost
 from tfdebug_ext.rules.support.compilations import shapes_reach_xla
 from tfdebug_ext.rules.support.goals import offer, program_of
 from tfdebug_ext.rules.support.switches import flag_location

@@ -66,8 +66,8 @@ from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.model.vectorization import Fallback
+from tfdebug_ext.model.words import count, listing
 from tfdebug_ext.rules.support import pfor_calls, vectorizing
-from tfdebug_ext.rules.support.common import count, listing
 from tfdebug_ext.rules.support.goals import offer
 
 MIN_SLOW_ROWS = 16

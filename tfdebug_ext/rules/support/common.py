@@ -8,20 +8,11 @@ from collections.abc import Iterable
 from tfdebug_ext.analysis import symbols, syntax
 from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.finding import Severity
-from tfdebug_ext.model.probe import Origin, Probe
+from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Frame, Location, Stack
-from tfdebug_ext.model.trace import Failure, Function, Trace
+from tfdebug_ext.model.trace import Failure, Function, Origin, Trace
 
 OPTIMIZER_STEPS = ("apply_gradients", "apply", "minimize")
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" + ("" if number == 1 else "s")
-
-
-def listing(words: Iterable[str]) -> str:
-    *rest, last = dict.fromkeys(words)
-    return f"{', '.join(rest)} and {last}" if rest else last
 
 
 def innermost(stack: Stack, trace: Trace, function: Function | None = None) -> Frame:

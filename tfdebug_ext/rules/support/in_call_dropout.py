@@ -63,7 +63,8 @@ def _draw_before_loop(
     first, width = f"{tf}.nest.flatten({state.id})[0]", max(use.input_width or 0 for use in uses)
     if "_dropout_mask" in attributes and width:
         lines.append(
-            f"{cell}.get_dropout_mask({tf}.ones(({tf}.shape({first})[0], {width}), {cell}.compute_dtype))"
+            f"{cell}.get_dropout_mask("
+            f"{tf}.ones(({tf}.shape({first})[0], {width}), {cell}.compute_dtype))"
         )
     if "_recurrent_dropout_mask" in attributes:
         lines.append(f"{cell}.get_recurrent_dropout_mask({first})")

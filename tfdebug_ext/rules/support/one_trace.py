@@ -11,12 +11,12 @@ from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.python import NUMBERS, TENSORS, Value
 from tfdebug_ext.model.trace import Function, Trace
+from tfdebug_ext.model.words import listing
 from tfdebug_ext.refactor import move, replace_call, sizes, tracing
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.promotion import Promotion
 from tfdebug_ext.refactor.refusal import Refusal
 from tfdebug_ext.rules.support import evidence
-from tfdebug_ext.rules.support.common import listing
 from tfdebug_ext.rules.support.goals import program_of
 
 

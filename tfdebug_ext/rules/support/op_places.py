@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from tfdebug_ext.analysis import syntax
 from tfdebug_ext.model.graph import LOOP_OPS, NodeRef
-from tfdebug_ext.model.probe import Origin, Probe
+from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Frame, Location
-from tfdebug_ext.model.trace import Function, Trace
+from tfdebug_ext.model.trace import Function, Origin, Trace
 from tfdebug_ext.rules.support.common import innermost, written
 from tfdebug_ext.rules.support.layers import constructions
 

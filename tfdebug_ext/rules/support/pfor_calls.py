@@ -10,9 +10,9 @@ from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.finding import Step
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Graph, NodeRef
-from tfdebug_ext.model.probe import Origin, Probe
+from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Frame, Location
-from tfdebug_ext.model.trace import Failure, Trace
+from tfdebug_ext.model.trace import Failure, Origin, Trace
 from tfdebug_ext.model.vectorization import Call, Fallback, Vectorization
 from tfdebug_ext.refactor import replace_call
 from tfdebug_ext.refactor.patch import Patch

@@ -10,10 +10,11 @@ from tfdebug_ext.model.fix import Fix, LayerChange
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Location
 from tfdebug_ext.model.trace import Layer, LayerCall, Trace
+from tfdebug_ext.model.words import listing
 from tfdebug_ext.refactor import replace_call
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.refusal import Refusal
-from tfdebug_ext.rules.support.common import innermost, layer_call, listing, point
+from tfdebug_ext.rules.support.common import innermost, layer_call, point
 from tfdebug_ext.rules.support.goals import program_of
 from tfdebug_ext.rules.support.layers import Construction, constructions
 

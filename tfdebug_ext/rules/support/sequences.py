@@ -25,7 +25,7 @@ class Start(NamedTuple):
 
 
 def time_loop(program: Program, stack: Stack) -> Start | None:
-    """Returns the innermost loop that steps the same cell. A loop over stacked layers is not one."""
+    """Returns the innermost loop that steps the same cell. One over stacked layers does not."""
     for frame in reversed(stack):
         statement, made = syntax.statement_at(frame), syntax.calls_at(frame)
         if statement is None or (isinstance(statement, syntax.Loop) and frame is not stack[-1]):

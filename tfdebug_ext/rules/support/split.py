@@ -19,11 +19,12 @@ from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import NodeRef
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
+from tfdebug_ext.model.words import listing
 from tfdebug_ext.refactor import extract
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.refusal import Refusal
 from tfdebug_ext.rules.support import switches
-from tfdebug_ext.rules.support.common import call_named, lines_of, listing
+from tfdebug_ext.rules.support.common import call_named, lines_of
 from tfdebug_ext.rules.support.compilations import Compilation
 from tfdebug_ext.rules.support.goals import Goal, first, program_of
 from tfdebug_ext.rules.support.seams import Seams

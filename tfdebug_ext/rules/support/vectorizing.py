@@ -29,9 +29,9 @@ _DRAWS = ("normal", "uniform", "truncated_normal")
 def culprit(fallback: Fallback, function: int, trace: Trace, probe: Probe) -> Culprit:
     """Indexing is no call, so it has to be looked for."""
     found = pfor_calls.culprit(fallback.source, function, trace, probe)
-    if (found.origin.api or "").endswith(("_slice_helper", "_slice_helper_var", "getitem")):
-        if len(nodes := indexing.computed(program_of(trace, probe), found.frame)) == 1:
-            return replace(found, name=syntax.text(nodes[0]), location=syntax.location(nodes[0]))
+    slices = (found.origin.api or "").endswith(("_slice_helper", "_slice_helper_var", "getitem"))
+    if slices and len(nodes := indexing.computed(program_of(trace, probe), found.frame)) == 1:
+        return replace(found, name=syntax.text(nodes[0]), location=syntax.location(nodes[0]))
     return found
 
 

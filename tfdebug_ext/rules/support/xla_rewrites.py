@@ -9,9 +9,9 @@ from tfdebug_ext.analysis import dataflow, scopes, symbols, syntax
 from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Graph, Node
-from tfdebug_ext.model.probe import Origin, Probe
+from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Frame
-from tfdebug_ext.model.trace import Trace
+from tfdebug_ext.model.trace import Origin, Trace
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.refusal import Refusal
 from tfdebug_ext.refactor.tables.xla_entries import Entry

@@ -70,10 +70,11 @@ from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Stack
 from tfdebug_ext.model.trace import LayerCall, Trace
+from tfdebug_ext.model.words import listing
 from tfdebug_ext.refactor import replace_call, thread
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.refusal import Refusal
-from tfdebug_ext.rules.support.common import OPTIMIZER_STEPS, inside, layer_call, listing, point
+from tfdebug_ext.rules.support.common import OPTIMIZER_STEPS, inside, layer_call, point
 from tfdebug_ext.rules.support.goals import offer, program_of
 
 

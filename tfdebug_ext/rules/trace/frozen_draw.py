@@ -55,12 +55,11 @@ from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.python import Draw, Lines, TracedCode
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.refactor import thread, variables
+from tfdebug_ext.model.words import count
+from tfdebug_ext.refactor import draws, thread, variables
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.refusal import Refusal
-from tfdebug_ext.refactor.tables import draws
 from tfdebug_ext.rules.support import evidence
-from tfdebug_ext.rules.support.common import count
 from tfdebug_ext.rules.support.goals import offer, program_of
 
 _WHAT = {"numpy": "random numbers", "random": "random number", "clock": "time", "iterator": "item"}

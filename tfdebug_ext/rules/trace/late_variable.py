@@ -84,7 +84,8 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         if scene.frame.function and makers and _is_traced(scene):
             yield scene.finding(
                 "late-variable",
-                f"`{syntax.dotted(makers[0].func)}` makes new variables each time the function is traced",
+                f"`{syntax.dotted(makers[0].func)}` makes new variables "
+                "each time the function is traced",
                 "A `tf.function` may create variables only on its first trace. Make the object "
                 "once, outside the traced code.",
                 at=makers[0],

@@ -67,11 +67,12 @@ from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.python import LostGradient
 from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.trace import Failure, Trace
+from tfdebug_ext.model.words import listing
 from tfdebug_ext.refactor import jacobians, move, replace_call
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.refusal import Refusal
 from tfdebug_ext.rules.support import evidence
-from tfdebug_ext.rules.support.common import keys, lines_of, listing, severity_of, written
+from tfdebug_ext.rules.support.common import keys, lines_of, severity_of, written
 from tfdebug_ext.rules.support.goals import offer, program_of
 from tfdebug_ext.rules.support.scenes import scenes
 

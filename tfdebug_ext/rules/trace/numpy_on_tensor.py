@@ -122,6 +122,6 @@ def _call_out(scene: Scene, needy: list[ast.Call]) -> Fix | None:
     return patch.fix(
         "Have the graph call Python",
         f"It runs in Python on every call, and gives a {dtype} "
-        f"{'number' if is_scalar else 'tensor of unknown shape'}. No gradient flows through it, and "
-        "it cannot be compiled or saved.",
+        f"{'number' if is_scalar else 'tensor of unknown shape'}. No gradient flows through it, "
+        "and it cannot be compiled or saved.",
     )

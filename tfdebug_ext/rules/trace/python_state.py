@@ -66,12 +66,12 @@ from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.python import NUMBERS, Access, TracedCode
 from tfdebug_ext.model.trace import Trace
+from tfdebug_ext.model.words import count
 from tfdebug_ext.refactor import variables
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.promotion import Promotion
 from tfdebug_ext.refactor.refusal import Refusal
 from tfdebug_ext.rules.support import evidence
-from tfdebug_ext.rules.support.common import count
 from tfdebug_ext.rules.support.goals import offer, program_of
 
 _ABOUT_TRACES = re.compile(

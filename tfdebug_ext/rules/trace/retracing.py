@@ -54,8 +54,9 @@ from tfdebug_ext.model.finding import Finding, Step
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.python import NUMBERS, Tracing, Value
 from tfdebug_ext.model.trace import Trace
+from tfdebug_ext.model.words import listing
 from tfdebug_ext.rules.support import one_trace
-from tfdebug_ext.rules.support.common import listing, point
+from tfdebug_ext.rules.support.common import point
 from tfdebug_ext.rules.support.compilations import shapes_reach_xla
 from tfdebug_ext.rules.support.evidence import MIN_REUSED_TRACES, MIN_TRACES, is_wasteful
 from tfdebug_ext.rules.support.goals import first, offer, program_of

@@ -70,6 +70,7 @@ from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.python import NUMBERS, Access, Change, Place
 from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.trace import Function, Trace
+from tfdebug_ext.model.words import listing
 from tfdebug_ext.refactor import thread, variables
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.promotion import Promotion
@@ -85,7 +86,7 @@ from tfdebug_ext.rules.support.changes import (
     traced_at,
     was_taken,
 )
-from tfdebug_ext.rules.support.common import OPTIMIZER_STEPS, innermost, listing
+from tfdebug_ext.rules.support.common import OPTIMIZER_STEPS, innermost
 from tfdebug_ext.rules.support.goals import offer, program_of
 
 _OBJECTS = ("layer", "optimizer", "metric", "variable", "function", "data")

@@ -158,5 +158,6 @@ def _state_the_shape(program: Program, call: ast.Call) -> Fix | None:
     result_shapes.ensure(patch, call)
     return patch.fix(
         "State the shape with `tf.ensure_shape`",
-        "The shape is read from the Python function's code. If its result has another, the call raises.",
+        "The shape is read from the Python function's code. "
+        "If its result has another, the call raises.",
     )

@@ -58,10 +58,11 @@ from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Mark, NodeRef, TensorType
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Function, Trace
+from tfdebug_ext.model.words import count
 from tfdebug_ext.refactor import graph_loop, tracing
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.rules.support import evidence
-from tfdebug_ext.rules.support.common import count, inside
+from tfdebug_ext.rules.support.common import inside
 from tfdebug_ext.rules.support.goals import offer, program_of
 
 MIN_PASSES = 100

@@ -59,10 +59,10 @@ from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.python import Save
 from tfdebug_ext.model.trace import Trace
+from tfdebug_ext.model.words import listing
 from tfdebug_ext.refactor import normalize
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.refusal import Refusal
-from tfdebug_ext.rules.support.common import listing
 from tfdebug_ext.rules.support.scenes import Scene, scenes
 
 

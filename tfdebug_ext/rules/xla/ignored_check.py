@@ -52,9 +52,9 @@ from functools import cache
 
 from tfdebug_ext.model.finding import Finding, Severity
 from tfdebug_ext.model.graph import Mark, NodeRef
-from tfdebug_ext.model.probe import Origin, Probe
+from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Location
-from tfdebug_ext.model.trace import Trace
+from tfdebug_ext.model.trace import Origin, Trace
 from tfdebug_ext.rules.support.compilations import Compilation, compilations
 from tfdebug_ext.rules.support.goals import offer
 from tfdebug_ext.rules.support.op_places import place_of

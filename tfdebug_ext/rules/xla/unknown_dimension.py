@@ -53,11 +53,12 @@ from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Mark, NodeRef, TensorType
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Function, Trace
+from tfdebug_ext.model.words import listing
 from tfdebug_ext.refactor import tracing
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.refusal import Refusal
 from tfdebug_ext.rules.support import recurrent, switches
-from tfdebug_ext.rules.support.common import innermost, listing, point
+from tfdebug_ext.rules.support.common import innermost, point
 from tfdebug_ext.rules.support.goals import offer, program_of
 from tfdebug_ext.rules.support.op_places import place_of
 from tfdebug_ext.rules.xla.reads_padding import padded_tensors

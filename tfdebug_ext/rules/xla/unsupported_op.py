@@ -59,7 +59,7 @@ from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.graph import Mark, NodeRef
 from tfdebug_ext.model.probe import Blocker, Probe
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.rules.support.common import listing
+from tfdebug_ext.model.words import listing
 from tfdebug_ext.rules.support.compilations import Compilation, compilations
 from tfdebug_ext.rules.support.goals import offer
 from tfdebug_ext.rules.support.op_places import place_of

@@ -8,9 +8,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfdebug_ext.model.probe import Origin
 from tfdebug_ext.model.source import Stack
-from tfdebug_ext.model.trace import Layer
+from tfdebug_ext.model.trace import Layer, Origin
 from tfdebug_ext.runtime.graphs import stacks
 from tfdebug_ext.runtime.graphs.graphs import Graphs
 from tfdebug_ext.runtime.objects.layer_facts import describe, is_of_interest

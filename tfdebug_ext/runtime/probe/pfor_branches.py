@@ -10,7 +10,7 @@ import tensorflow as tf
 from tfdebug_ext.runtime.graphs.graphs import Graphs
 from tfdebug_ext.runtime.objects import names
 from tfdebug_ext.runtime.objects.keras_types import is_variable
-from tfdebug_ext.runtime.record.pfor_records import BranchRecord
+from tfdebug_ext.runtime.record.recording import BranchRecord
 
 _BRANCHES = ("If", "StatelessIf", "Case", "StatelessCase")
 _FINITE = """

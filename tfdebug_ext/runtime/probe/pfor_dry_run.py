@@ -13,7 +13,7 @@ from tensorflow.python.ops import handle_data_util
 from tensorflow.python.ops.parallel_for import pfor
 
 from tfdebug_ext.runtime.graphs.graphs import function_named
-from tfdebug_ext.runtime.record.pfor_records import VectorizationRecord
+from tfdebug_ext.runtime.record.recording import VectorizationRecord
 from tfdebug_ext.runtime.record.watch_pfor import last_loop
 
 MAX_ELEMENTS = 250_000_000

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfdebug_ext.runtime.graphs.graphs import Graphs, ancestors
-from tfdebug_ext.runtime.record.pfor_records import VectorizationRecord
+from tfdebug_ext.runtime.record.recording import VectorizationRecord
 
 WRITES = ("AssignVariableOp", "AssignAdd", "AssignSub", "ResourceScatter", "ResourceApply")
 _DRAWS = ("StatelessRandom", "StatelessTruncated", "StatelessMultinomial", "StatelessShuffle")

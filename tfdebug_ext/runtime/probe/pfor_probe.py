@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfdebug_ext.model.graph import NodeRef
-from tfdebug_ext.model.probe import Origin
+from tfdebug_ext.model.trace import Origin
 from tfdebug_ext.model.vectorization import (
     Branch,
     Call,
@@ -24,8 +24,7 @@ from tfdebug_ext.runtime.graphs.graphs import Graphs
 from tfdebug_ext.runtime.probe import pfor_branches, pfor_dry_run, pfor_effects
 from tfdebug_ext.runtime.probe.origins import Origins
 from tfdebug_ext.runtime.record import pfor_onednn, pfor_scopes
-from tfdebug_ext.runtime.record.pfor_records import CallRecord, VectorizationRecord
-from tfdebug_ext.runtime.record.recording import Recording, Root
+from tfdebug_ext.runtime.record.recording import CallRecord, Recording, Root, VectorizationRecord
 from tfdebug_ext.runtime.record.watch_pfor import LOOPS, last_loop
 from tfdebug_ext.runtime.replay import pfor_replay
 

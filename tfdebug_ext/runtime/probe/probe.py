@@ -13,14 +13,13 @@ from tfdebug_ext.model.probe import (
     Blocker,
     Lowering,
     MissingKernel,
-    Origin,
     Replay,
     Spelling,
     TensorStory,
     VariableUse,
 )
 from tfdebug_ext.model.source import Frame, Stack
-from tfdebug_ext.model.trace import Argument, KernelKind, TargetFacts
+from tfdebug_ext.model.trace import Argument, KernelKind, Origin, TargetFacts
 from tfdebug_ext.runtime.graphs.graphs import Graphs, attribute
 from tfdebug_ext.runtime.objects import heap, names
 from tfdebug_ext.runtime.probe import padding, variables

@@ -21,8 +21,14 @@ from tfdebug_ext.runtime.graphs import errors, stacks
 from tfdebug_ext.runtime.objects.keras_types import is_variable
 from tfdebug_ext.runtime.record import pfor_scopes
 from tfdebug_ext.runtime.record.hooks import Hooks, Observer, Watching
-from tfdebug_ext.runtime.record.pfor_records import CallRecord, CallSite, TapeRecord
-from tfdebug_ext.runtime.record.recording import FailureRecord, OpRange, Recording
+from tfdebug_ext.runtime.record.recording import (
+    CallRecord,
+    CallSite,
+    FailureRecord,
+    OpRange,
+    Recording,
+    TapeRecord,
+)
 
 KEPT_SHAPES = 3
 MAX_CALLS = 500

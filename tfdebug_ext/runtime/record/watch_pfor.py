@@ -13,8 +13,12 @@ from tfdebug_ext.runtime.graphs import errors, stacks
 from tfdebug_ext.runtime.record import pfor_onednn, pfor_scopes
 from tfdebug_ext.runtime.record.hooks import Hooks, Observer, Watching
 from tfdebug_ext.runtime.record.pfor_calls import CallWatcher
-from tfdebug_ext.runtime.record.pfor_records import BranchRecord, VectorizationRecord
-from tfdebug_ext.runtime.record.recording import OpRange, Recording
+from tfdebug_ext.runtime.record.recording import (
+    BranchRecord,
+    OpRange,
+    Recording,
+    VectorizationRecord,
+)
 
 PACKAGE = "tensorflow.python.ops.parallel_for"
 LOOPS = ("While", "StatelessWhile")

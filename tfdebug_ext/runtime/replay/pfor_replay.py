@@ -11,8 +11,7 @@ import tensorflow as tf
 
 from tfdebug_ext.model.vectorization import Coupling
 from tfdebug_ext.runtime.graphs.graphs import Graphs
-from tfdebug_ext.runtime.record.pfor_records import CallRecord
-from tfdebug_ext.runtime.record.recording import Root
+from tfdebug_ext.runtime.record.recording import CallRecord, Root
 from tfdebug_ext.runtime.replay.interpreter import OutOfSteps, quietly
 from tfdebug_ext.runtime.replay.on_demand import OnDemand, noise
 

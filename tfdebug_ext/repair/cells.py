@@ -6,6 +6,7 @@ import ast
 import difflib
 import linecache
 import os
+import re
 import site
 import sysconfig
 from functools import lru_cache
@@ -214,3 +215,14 @@ class Cells:
         if os.path.isfile(filename) and not is_launcher:
             return Placed(Source("".join(lines), file=filename), 0)
         return None
+
+
+def user_names(shell: Any) -> dict[str, Any]:
+    """The namespace without IPython's own entries and its caches of inputs and outputs."""
+    hidden = shell.user_ns_hidden
+    return {
+        name: value
+        for name, value in list(shell.user_ns.items())
+        if not (name in hidden and hidden[name] is value)
+        and not re.fullmatch(r"_+|_i+|_i?\d+|_[iod]h|__\w+__", name)
+    }
