@@ -12,6 +12,7 @@ import pytest
 
 _PARTS = re.split(r"^# %% (.+)\n", Path(__file__).with_name("untidy.cells").read_text(), flags=re.M)
 CELLS = dict(zip(_PARTS[1::2], _PARTS[2::2], strict=True))
+IMPORTS = "import functools, keras, numpy as np, tensorflow as tf"
 VALUES = "[np.asarray(part) for part in tf.nest.flatten([result, globals().get('later', 0)])]"
 
 
@@ -19,10 +20,12 @@ VALUES = "[np.asarray(part) for part in tf.nest.flatten([result, globals().get('
 def test_a_safe_fix_changes_no_result(name, new_notebook):
     cell, _, later = CELLS[name].partition("# later\n")
     nb = new_notebook()
+    nb.run(IMPORTS)
     ran = nb.check(cell, "--fix")
     assert ran.report is not None
     fixed = ran.report.source(ran.report.cell).text.partition("\n")[2]
     if fixed.strip() == cell.strip():
+        assert ran.alarms, "the cell must tempt a fix"
         assert not ran.report.first_fixes(safe_only=True), ran.output
         return
     assert ran.error is None, ran.output
@@ -31,6 +34,7 @@ def test_a_safe_fix_changes_no_result(name, new_notebook):
     plain = cell.replace("jit_compile=True", "jit_compile=False")
     plain = plain.replace("tf.vectorized_map(", "tf.map_fn(")
     reference = new_notebook(load=False)
+    reference.run(IMPORTS)
     if reference.attempt(plain).error:
         reference.run(f"tf.config.run_functions_eagerly(True)\n{plain}")
     reference.run(later or "pass")
