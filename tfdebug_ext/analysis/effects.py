@@ -34,6 +34,7 @@ _STATEFUL_NAMES = (
     "assign", "scatter_", "apply", "update_state", "reset_state", "minimize", "print", "Assert",
 )  # fmt: skip
 _READS = ("ReadVariableOp", "ResourceGather", "VarHandleOp", "VariableShape", "LookupTableFind")
+_DRAWS = ("Random", "Multinomial", "TruncatedNormal", "Sampler")
 _OUTPUTS = ("print", "open", "input", "exec", "eval", "breakpoint")
 _PURE = (
     "builtins", "math", "numpy", "functools", "itertools", "operator", "collections", "copy",
@@ -251,3 +252,14 @@ def interference(
         if not read.isdisjoint(map(_key, aliases)) and not syntax.contains(reader, effect.node):
             return effect.node
     return None
+
+
+def draws_by_ops(program: Program, nodes: Nodes) -> bool:
+    """Does the code make random ops whose stream depends on which op of which trace they are?"""
+
+    def draws(op: Node) -> bool:
+        inner = (node for body in op.bodies for node in body.graph.nodes)
+        return (op.stateful and any(word in op.op for word in _DRAWS)) or any(map(draws, inner))
+
+    acting = (effect.node for effect in effects(program, nodes, "op"))
+    return any(draws(op) for node in acting for op in types.ops_of(program, node))

@@ -8,7 +8,7 @@ from tfdebug_ext.analysis import arguments, dataflow, effects, loops, scopes, sy
 from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.graph import TensorType
 from tfdebug_ext.model.python import NUMBERS, TENSORS, Value
-from tfdebug_ext.refactor import graph_lists, iterating, replace_call
+from tfdebug_ext.refactor import graph_lists, iterating, replace_call, tracing
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.promotion import Promotion
 from tfdebug_ext.refactor.refusal import Refusal
@@ -56,10 +56,11 @@ def convert(patch: Patch, loop: syntax.Loop, made: TensorType, lenient: bool = F
     for each in lists.values():
         graph_lists.as_tensor_array(patch, loop, each.holder, Value("symbolic", "", *made))
         patch.caveat(f"`{each.name}` becomes a `{tf}.TensorArray`.")
-    if any(
-        "random" in ast.unparse(effect.node) for effect in effects.effects(program, loop.body, "op")
-    ):
-        patch.caveat("Its random ops draw other numbers than before.")
+    carried = {each.name for each in loops.carried(program, loop)}
+    others = (name for name in scopes.free_reads(loop.body) if name.id not in carried)
+    if carried and any(types.is_tensor(program, name) for name in others):
+        patch.caveat("What the loop carries must keep its shape from the first pass on.")
+    tracing.note_new_draws(patch, loop.body)
 
 
 def _header(patch: Patch, loop: syntax.Loop, dtype: str, lenient: bool) -> str | None:

@@ -42,10 +42,9 @@ def _require_one_trace_serves(
 ) -> None:
     """Until now each call was traced afresh, and so saw every change to Python's state."""
     program = patch.program
-    for effect in effects.effects(program, code, *effects.IN_PYTHON):
-        if effect.kind in ("draw", "create"):
-            raise Refusal(f"{effect}, which would then happen only once")
-        patch.caveat(f"Its Python runs only when it is traced, and {effect}.")
+    for effect in effects.effects(program, code, "draw", "create"):
+        raise Refusal(f"{effect}, which would then happen only once")
+    tracing.note_fewer_traces(patch, code)
     if change := effects.interference(program, repeating, code, unless=taken):
         raise Refusal(
             f"line {getattr(change, 'lineno', 1)} changes what it reads, "
@@ -67,14 +66,8 @@ def _require_one_trace_serves(
             and not held.name
             and held.package in (*symbols.GRAPH_PACKAGES, "numpy", "math")
         )
-        if value and value.kind in _FROZEN and not of_tensor and not of_library:
+        if value and value.kind != "function" and not of_tensor and not of_library:
             patch.caveat(f"A later change to `{syntax.text(chain)}` no longer reaches it.")
-    if any("random" in ast.unparse(effect.node) for effect in effects.effects(program, code, "op")):
-        patch.caveat("Its random ops draw other numbers than before.")
-
-
-_FROZEN = ("bool", "int", "float", "str", "array", "eager", "list", "dict", "none")
-"""A trace keeps the values of these kinds as they were."""
 
 
 def _wrapping(patch: Patch, call: ast.Call, function: syntax.Function, taken: list[str]) -> None:

@@ -345,6 +345,8 @@ class Promotion:
             return
         if symbols.called(program, call, "tf.cast", "tf.print") or name == "seed":
             self._stays_whole = True
+            if called == "cast" and not is_int:
+                self._meet(node, False, "float32")  # A Python float goes through 32 bits first.
         elif name in _WHOLE or by_position or (name == "step" and is_int):
             self._stays_whole = True
             if name not in ("indices", "ids"):

@@ -6,11 +6,14 @@ import ast
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from tfdebug_ext.analysis import dataflow, symbols, syntax
+from tfdebug_ext.analysis import arguments, dataflow, symbols, syntax
 from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.analysis.syntax import Nodes
 from tfdebug_ext.refactor.promotion import Promotion
 from tfdebug_ext.refactor.refusal import Refusal
+
+_NO_SIZES = ("as_list", "rank", "ndims", "assert_has_rank", "with_rank")
+"""The members of a shape that give no size by themselves."""
 
 
 class SizeRead(NamedTuple):
@@ -22,19 +25,17 @@ class SizeRead(NamedTuple):
     """The part of `node` that gives the whole shape."""
 
 
-def _tensor_of(node: ast.AST) -> ast.expr | None:
-    """Returns the `x` of `x.shape`, `x.get_shape()`, `x.shape.as_list()` or `int_shape(x)`."""
+def _tensor_of(program: Program, node: ast.AST) -> ast.expr | None:
+    """Returns the `x` of `x.shape`, `x.get_shape()` or `keras.ops.shape(x)`."""
     match node:
         case ast.Attribute(tensor, "shape") | ast.Call(ast.Attribute(tensor, "get_shape")):
             return tensor
         case ast.Call(func=ast.Attribute(attr="as_list", value=shape)):
-            return _tensor_of(shape)
-        case ast.Call(args=[given]) if syntax.last_name(node.func) in (
-            "list",
-            "tuple",
-            "int_shape",
-        ):
-            return given if syntax.last_name(node.func) == "int_shape" else _tensor_of(given)
+            return _tensor_of(program, shape)
+        case ast.Call(args=[given]) if symbols.called(program, node, "list", "tuple"):
+            return _tensor_of(program, given)
+        case ast.Call(args=[given]) if syntax.last_name(node.func) in ("shape", "int_shape"):
+            return None if symbols.called(program, node, "tf.shape") else given
     return None
 
 
@@ -45,10 +46,12 @@ def reads(program: Program, code: Nodes) -> Iterator[SizeRead]:
         if node in covered or syntax.call_of(node):
             continue
         if isinstance(node, ast.Call) and node.args and symbols.called(program, node, "len"):
-            if _tensor_of(node.args[0]) is None:
+            if _tensor_of(program, node.args[0]) is None:
                 yield SizeRead(node, node.args[0], 0, node)
             covered.update(ast.walk(node))
-        elif (tensor := _tensor_of(node)) and not isinstance(outer, ast.Attribute):
+        elif (tensor := _tensor_of(program, node)) and getattr(
+            outer, "attr", None
+        ) not in _NO_SIZES:
             covered.update(ast.walk(node))
             if isinstance(outer, ast.Subscript) and outer.value is node:
                 axis = syntax.literal(outer.slice)
@@ -75,6 +78,14 @@ def make_dynamic(promotion: Promotion, read: SizeRead, is_unknown: Callable[[int
         return
     if read.axis is None and isinstance(outer, ast.BinOp | ast.Compare | ast.Starred):
         raise Refusal(f"Python joins or compares {syntax.brief(read.node)}")
+    call = arguments.receiving_call(read.node)
+    in_python = (
+        call
+        and (symbol := symbols.symbol(patch.program, call.func))
+        and symbol.package in ("numpy", "math")
+    )
+    if read.axis is None and (in_python or isinstance(outer, ast.Attribute)):
+        raise Refusal(f"Python itself computes with {syntax.brief(read.node)}")
     patch.replace(read.shape, dynamic + "[0]" * (read.shape is read.node and read.axis == 0))
     if read.axis is not None:
         promotion.use(read.node)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from tfdebug_ext.analysis import arguments, effects, scopes, syntax, wrappers
-from tfdebug_ext.analysis.syntax import Definition, Function
+from tfdebug_ext.analysis.syntax import Definition, Function, Nodes
 from tfdebug_ext.analysis.wrappers import Wrapper
 from tfdebug_ext.refactor import layout, replace_call
 from tfdebug_ext.refactor.patch import Patch
@@ -118,3 +118,15 @@ def have_converted(patch: Patch, function: Function | None) -> None:
             raise Refusal(f"`{function.name}` has the decorator {syntax.brief(decorator)}")
         remove_decorator(patch, decorator)
     add_decorator(patch, function, f"{patch.tf(function)}.function")
+
+
+def note_fewer_traces(patch: Patch, code: Nodes) -> None:
+    """Says what changes when code that was traced many times is traced once."""
+    for effect in effects.effects(patch.program, code, "write", "draw", "create", "unknown"):
+        patch.caveat(f"Its Python runs only when it is traced, and {effect}.")
+    note_new_draws(patch, code)
+
+
+def note_new_draws(patch: Patch, code: Nodes) -> None:
+    if effects.draws_by_ops(patch.program, code):
+        patch.caveat("Its random ops draw other numbers than before.")

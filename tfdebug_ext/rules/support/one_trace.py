@@ -115,6 +115,7 @@ def with_tensors(
         _as_tensor(patch, name, values, traces)
     if shaped:
         _relax_shapes(patch, shaped, traces[-1], probe)
+    tracing.note_fewer_traces(patch, syntax.function_at(traces[-1].definition) or [])
     named = listing(f"`{name}`" for name in plain) if plain else ""
     same = "One graph takes" if patch.caveats else "The same results, from a graph that takes"
     title = f"Pass {named} as a tensor" if plain else "Let one graph serve all shapes"
@@ -152,6 +153,8 @@ def _as_tensor(patch: Patch, name: str, values: list[Value], traces: Sequence[Fu
             raise Refusal(f"the call that passes `{name}` is not in your code")
         tf = patch.tf(call)
         typed = f", {tf}.{dtype}" * (kinds != {"str"} and (dtype != natural or len(kinds) > 1))
+        if (caller := syntax.function_of(call)) and syntax.parameters(caller):
+            patch.caveat(f"It is passed as {dtype}, whatever `{syntax.name_of(caller)}` is given.")
         if not symbols.called(program, given, "tf.constant"):
             replace_call.set_argument(
                 patch, call, name, f"{tf}.constant({patch.quote(given)}{typed})"

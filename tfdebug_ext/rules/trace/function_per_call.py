@@ -73,8 +73,8 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
     for each in probe.python.tracings():
         if (function := trace.by_key.get(each.function)) and function.definition:
             alike[function.definition, each.variables].setdefault(each.wrapper, each)
-    for (definition, _), by_family in alike.items():
-        tracings = list(by_family.values())
+    for (definition, _), by_wrapper in alike.items():
+        tracings = list(by_wrapper.values())
         function, defined = trace.by_key[tracings[-1].function], syntax.function_at(definition)
         wrapper = _repeated(program, defined) if is_wasteful(tracings) else None
         if (
