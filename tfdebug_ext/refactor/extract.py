@@ -131,7 +131,8 @@ def _require_own_variables(program: Program, region: Region) -> None:
                 shared = syntax.contains(called, use)
             if shared:
                 raise Refusal(
-                    f"a function on line {syntax.statement_of(use).lineno} uses `{variable.name}`"
+                    f"the function on line {syntax.statement_of(use).lineno} "
+                    f"shares `{variable.name}`"
                 )
 
 
