@@ -25,6 +25,6 @@ def test_a_real_fix_under_any_alias_spacing_and_nesting(nb):
         )
         (new,) = nb.attempt(old).report.fixed_cells().values()
         lost = Counter(old.splitlines()) - Counter(new.splitlines())
-        assert [callee in line for line in lost] == [True], new
+        assert [callee in line or line == opening for line in lost] == [True], new
         assert comments(new) == comments(old), new
         assert (nb.run(new).rules, nb.value("result")) == ([], [2, 1]), new

@@ -109,7 +109,7 @@ BODIES = {
         """,
     ),
     "a helper that keeps a tensor": (
-        0,
+        1,
         """
         y = logged(x)
         y = twice(y)

@@ -140,6 +140,8 @@ def callees(program: Program, call: ast.Call) -> list[Function]:
         if all(symbols.symbol(program, other.func) for other in others):
             seen = map(syntax.function_at, program.observed.callees(frame))
             found = [f for f in seen if f and f not in taken and not syntax.contains(call, f)]
+            if not syntax.dotted(call.func) and isinstance(call.func, ast.Attribute):
+                found = [f for f in found if syntax.name_of(f) == call.func.attr]
     if isinstance(call.func, ast.Attribute) and scopes.is_receiver(call.func.value):
         found = [*found, *(other for f in found for other in overriding(program, f))]
     return list(dict.fromkeys(found))

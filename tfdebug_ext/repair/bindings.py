@@ -49,6 +49,8 @@ class Bindings:
                 self._before[name] = value
             elif type(value) in _SMALL or (size is not None and size <= 1024):
                 self._before[name] = value  # A function may rebind it, through `global`.
+            elif name not in bound and type(value).__name__ in ("ResourceVariable", "Variable"):
+                self._before[name] = value  # As in `w = w - step`, which leaves a graph's tensor.
 
     def keep_changed(self, names: Mapping[str, Any]) -> None:
         """Call when the run ends."""

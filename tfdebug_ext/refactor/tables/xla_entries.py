@@ -114,7 +114,7 @@ class Widen(Entry):
     """Casts the first argument to a dtype that XLA has, and the result back."""
 
     parameter: str
-    wider: Mapping[str, str]
+    wider: Mapping[str, str] = field(hash=False)
     exact: bool = field(default=False, kw_only=True)
 
     @property

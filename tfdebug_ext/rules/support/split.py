@@ -24,10 +24,11 @@ from tfdebug_ext.refactor import extract
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.refusal import Refusal
 from tfdebug_ext.rules.support import switches
-from tfdebug_ext.rules.support.common import call_named, lines_of
+from tfdebug_ext.rules.support.common import call_named, innermost, lines_of
 from tfdebug_ext.rules.support.compilations import Compilation
 from tfdebug_ext.rules.support.goals import Goal, first, program_of
 from tfdebug_ext.rules.support.seams import Seams
+from tfdebug_ext.rules.support.tensor_lists import growing_arrays, sized
 
 
 class _Part(NamedTuple):
@@ -61,6 +62,7 @@ def _split(nodes: list[NodeRef], compilation: Compilation, trace: Trace, probe: 
     if not isinstance(function, Definition) or not compilation.function.complete:
         raise Refusal("there is no `def` of yours to split")
     patch = Patch(program_of(trace, probe))
+    nodes = [*nodes, *_left_growing(compilation, trace, probe)]
     plan = _Plan(patch.program, function, nodes, compilation, probe)
     tf = patch.tf(function)
     for statements, _, _ in plan.parts:
@@ -92,6 +94,18 @@ def _split(nodes: list[NodeRef], compilation: Compilation, trace: Trace, probe: 
         f"The same results as without XLA. `{function.name}` keeps its name and signature.",
         exact=True,
     )
+
+
+def _left_growing(compilation: Compilation, trace: Trace, probe: Probe) -> Iterator[NodeRef]:
+    """Yields the ops of arrays that no fix will size. Compiled, they would give wrong values."""
+    function = compilation.function
+    for array in growing_arrays(function, compilation.graph, probe):
+        made = innermost(probe.origin(array.made).stack, trace, function)
+        with suppress(Refusal):
+            fix = sized(made, probe.origin(array.write).stack, array.element, trace, probe)
+            if set(fix.files) <= {trace.source.file}:
+                continue
+        yield from (array.made, array.write)
 
 
 def _draws(op: str) -> bool:

@@ -30,7 +30,7 @@ def is_inexact(value: Any) -> bool:
 
 def wide(value: Any) -> Any:
     """Returns a tensor as an array of 64-bit floats."""
-    return np.asarray(value).astype(np.complex128 if value.dtype.is_complex else np.float64)
+    return np.asarray(value.numpy()).astype(np.complex128 if value.dtype.is_complex else np.float64)
 
 
 def size(values: Any) -> float:
@@ -42,7 +42,7 @@ def gaps(a: Any, b: Any) -> Any:
     """Returns how far apart two tensors of one shape are. NaN is equal to NaN only."""
     if not (is_inexact(a) or is_inexact(b)):
         apart = np.abs(wide(a) - wide(b)) if a.dtype.is_integer and b.dtype.is_integer else np.inf
-        return np.where(np.asarray(a) == np.asarray(b), 0, np.maximum(apart, 1))
+        return np.where(np.asarray(a.numpy() == b.numpy()), 0, np.maximum(apart, 1))
     x, y = wide(a), wide(b)
     found = np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, np.abs(x - y))
     return np.where(np.isnan(found), np.inf, found)
