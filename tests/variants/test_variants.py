@@ -10,7 +10,6 @@ from variants.sampling import variants
 from variants.variations import library_keywords
 
 
-@pytest.mark.skip(reason="the rules do not yet say why a finding has no fix")
 @pytest.mark.parametrize("variant", variants(seed=0, size=24), ids=lambda variant: variant.name)
 def test_a_variant_is_repaired_or_refused(variant, new_notebook):
     outcome = judge(variant, new_notebook)

@@ -103,7 +103,7 @@ def _left_growing(compilation: Compilation, trace: Trace, probe: Probe) -> Itera
         made = innermost(probe.origin(array.made).stack, trace, function)
         with suppress(Refusal):
             fix = sized(made, probe.origin(array.write).stack, array.element, trace, probe)
-            if set(fix.files) <= {trace.source.file}:
+            if set(fix.files) <= {trace.cell.file}:
                 continue
         yield from (array.made, array.write)
 
