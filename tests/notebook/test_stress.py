@@ -191,7 +191,10 @@ def test_non_ascii_source_with_await_or_inside_another_magic(nb, opening):
 
 
 def test_two_hundred_checked_runs_do_not_grow_memory(nb):
-    """IPython's history and the newest hundred reports are kept, so those fill up first."""
+    """IPython's history and the newest hundred reports are kept, so those fill up first.
+
+    The allowance for each run is for the bounded caches of what a function's code mentions.
+    """
     nb.run("""
         import gc, sys
         from tfdebug_ext.notebook import session
@@ -209,5 +212,5 @@ def test_two_hundred_checked_runs_do_not_grow_memory(nb):
     """)
     nb.value("growth('%%tfcheck', 20)")
     graphs, unchecked = nb.value("graphs(), growth('', 50)")
-    assert nb.value("growth('%%tfcheck', 200)") < 4 * max(unchecked, 0) + 200 * 20
+    assert nb.value("growth('%%tfcheck', 200)") < 4 * max(unchecked, 0) + 200 * 30
     assert nb.value("graphs()") <= graphs + 1

@@ -46,7 +46,7 @@ def test_a_function_that_xla_refused_is_compared_without_xla_and_nothing_is_dist
     assert nb.value("float(calls), draw() == expected") == (1.0, True)
     assert Report.from_dict(ran.report.to_dict()).proof == proof
     assert "same results" in to_html(ran.report)
-    assert not nb.value(f"[o for o in gc.get_objects() if type(o) is {WITNESS}.Call]")
+    assert not nb.value(f"[o for o in gc.get_objects() if type(o) is {WITNESS}.RecordedCall]")
 
 
 def test_a_wrong_fix_is_caught_by_its_output_or_by_a_tiny_update(nb):

@@ -253,7 +253,7 @@ def test_bucketing_is_not_offered_where_it_would_be_refused(nb, body):
     source = f"@tf.function(jit_compile=True)\ndef f(x):\n    return {body}\n"
     ran = nb.check(source + LENGTHS.format("tf.ones((2, n))"))
     assert ran.rules == ["recompiles-per-length"]
-    assert "would refuse" in ran.alarms[0].no_fix
+    assert "would refuse" in ran.alarms[0].no_fix.reason
     assert ran.report.fixed_cells() == {}
 
 

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from tfdebug_ext.analysis import arguments, symbols, syntax
+from tfdebug_ext.analysis import arguments, dataflow, symbols, syntax
 from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.refactor import replace_call
 from tfdebug_ext.refactor.patch import Patch
@@ -115,11 +115,11 @@ class Widen(Entry):
 
     parameter: str
     wider: Mapping[str, str] = field(hash=False)
-    exact: bool = field(default=False, kw_only=True)
 
     @property
     def writes(self) -> str:
-        return f"a `tf.cast` around it, on {', '.join(self.wider)}"
+        dtypes = ", ".join(self.wider)
+        return f"a `tf.cast` around it, on {dtypes}; `review` unless your line fixes the dtype"
 
     def rewrite(self, patch: Patch, reference: ast.expr, dtype: str | None) -> tuple[str, str]:
         program, call = patch.program, self._call(reference)
@@ -132,8 +132,11 @@ class Widen(Entry):
         back = f"{name}.dtype" if (name := syntax.dotted(given)) else f"{tf}.{dtype}"
         patch.wrap(given, f"{tf}.cast(", f", {tf}.{wide})")
         patch.wrap(call, f"{tf}.cast(", f", {back})")
-        effect = f"The same {dtype} values. The line no longer suits dtypes wider than {wide}."
-        return f"Compute it in {wide}, and cast back", effect
+        made = dataflow.expression_for(program, given)
+        is_cast = isinstance(made, ast.Call) and symbols.called(program, made, "tf.cast")
+        if not (is_cast and syntax.last_name(syntax.header(made)[-1]) == dtype):
+            patch.caveat(f"The line no longer suits dtypes wider than {wide}.")
+        return f"Compute it in {wide}, and cast back", f"The same {dtype} values."
 
 
 @dataclass(frozen=True)

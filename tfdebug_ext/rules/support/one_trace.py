@@ -86,8 +86,12 @@ def from_fields(program: Program, given: ast.expr | None, function: Function) ->
     traced = patch.fresh(f"traced_{function.name.strip('_<>')}", call)
     if made is not given:
         patch.replace(given, patch.quote(made))
+    held, defined = types.value_of(program, call.func), syntax.function_at(function.definition)
+    if held and held.kind == "function" and not getattr(defined, "decorator_list", [])[1:]:
+        # The inner `tf.function` would hash the object, and a tensor in it has no hash.
+        patch.wrap(call.func, "", ".python_function")
     lines = [
-        f"@{patch.tf(call)}.function",
+        f"@{patch.tf(call)}.function" + ("(jit_compile=True)" if function.compiled else ""),
         f"def {traced}({', '.join(passed)}):",
         f"    return {patch.quote(call)}",
         "",
