@@ -6,7 +6,7 @@ import ast
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 
-from tfdebug_ext.analysis import arguments, dataflow, symbols, syntax
+from tfdebug_ext.analysis import arguments, dataflow, symbols, syntax, types
 from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.refactor import replace_call
 from tfdebug_ext.refactor.patch import Patch
@@ -154,6 +154,8 @@ class DenseLabels(Entry):
         name = syntax.dotted(given["labels"])
         if not name or not syntax.is_none(given["label_length"]):
             raise Refusal("the labels are not a plain name with no lengths")
+        if (logits := types.value_of(patch.program, given["logits"])) and logits.dtype == "float64":
+            raise Refusal("with dense labels, `tf.nn.ctc_loss` takes no float64")
         counted = f"{tf}.math.count_nonzero({tf}.sparse.to_dense({name}, -1) + 1, axis=1)"
         replace_call.set_argument(patch, call, "labels", f"{tf}.sparse.to_dense({name})")
         replace_call.set_argument(patch, call, "label_length", counted)

@@ -48,6 +48,7 @@ it.
 from __future__ import annotations
 
 import ast
+import itertools
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -90,7 +91,8 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         )
     for scene in scenes(trace, probe, _TYPES):
         if len(set(re.findall(_TYPES, scene.failure.message))) > 1 or scene.says("Expected int"):
-            yield from _type_changes(scene)
+            found = (finding for outer in scene.outward() for finding in _type_changes(outer))
+            yield from itertools.islice(found, 1)
 
 
 def _start_with_zeros(scene: Scene, name: str) -> Fix:
