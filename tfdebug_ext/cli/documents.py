@@ -71,7 +71,7 @@ def read(path: Path) -> Document:
         if suffix not in (".ipynb", ".py", ""):
             raise FileError("it is neither a notebook (.ipynb) nor a script (.py)")
         if status.st_size > limit:
-            advice = "; clear its outputs" * (suffix == ".ipynb")
+            advice = "; clear its outputs" if suffix == ".ipynb" else ""
             raise FileError(f"it is larger than {limit // 2**20} MiB{advice}")
         return _parse(path, path.read_bytes())
     except OSError as error:
@@ -225,13 +225,13 @@ def _edit_cell(text: str, cell: Cell, edits: Sequence[Edit]) -> str:
     bare = sum(map(len, characters)) < len(cell.source.text)
     at = []
     for own, string in zip(characters, strings, strict=True):
-        at += own + [string[1] - 1] * (bare or string is strings[-1])
+        at += own + ([string[1] - 1] if bare or string is strings[-1] else [])
     gap = (
         text[strings[0][1] : strings[1][0]]
         if strings[1:]
         else "," + text[cell.span[0] + 1 : strings[0][0]]
     )
-    newline = "\\n" * (not bare) + f'"{gap}"' * is_list
+    newline = ("\\n" if not bare else "") + (f'"{gap}"' if is_list else "")
 
     def spell(new: str) -> str:
         lines = new.split("\n")

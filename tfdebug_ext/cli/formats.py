@@ -30,7 +30,7 @@ def _shown(outcome: Outcome) -> Iterator[tuple[str, Report, list[Picture]]]:
     """Of a notebook, only the cells with something to say."""
     for report, pictures in outcome.reports:
         if report.findings or met_a_fault(report) or report.cell is None:
-            yield outcome.name + f", In [{report.cell}]" * bool(report.cell), report, pictures
+            yield outcome.name + (f", In [{report.cell}]" if report.cell else ""), report, pictures
 
 
 def closing(outcome: Outcome) -> list[str]:
@@ -40,7 +40,8 @@ def closing(outcome: Outcome) -> list[str]:
     if any(report.cell for report, _ in outcome.reports):
         found += f" in {count(len(outcome.reports), 'cell')}, {outcome.with_graphs} with a graph"
     lines = [f"Applied: {title}." for title in outcome.applied] + outcome.notes
-    lines += [found] * bool(findings or outcome.done or not outcome.problems)
+    if findings or outcome.done or not outcome.problems:
+        lines.append(found)
     lines += [f"failed: {problem}" for problem in outcome.problems]
     # The user's text must not be able to drive the terminal.
     return [
@@ -74,7 +75,8 @@ def to_html(outcomes: Sequence[Outcome]) -> str:
     for outcome in outcomes:
         parts.append(f"<h2>{escape(outcome.name)}</h2>")
         parts += [f"<div>{html.prose(line)}</div>" for line in closing(outcome)]
-        parts += [html.block(outcome.diff)] * bool(outcome.diff)
+        if outcome.diff:
+            parts.append(html.block(outcome.diff))
         for heading, report, pictures in _shown(outcome):
             parts += [f"<h3>{escape(heading)}</h3>", html.to_html(report, pictures)]
     return _PAGE.format("\n".join(parts)).encode("ascii", "xmlcharrefreplace").decode()

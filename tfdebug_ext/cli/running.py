@@ -107,7 +107,7 @@ def run(name: str, job: child.Job, timeout: float, progress: bool, context: Any)
         finally:
             _end(process)
             ours.close()
-            print("\r\x1b[K" * in_place, end="", file=sys.stderr, flush=True)
+            print("\r\x1b[K" if in_place else "", end="", file=sys.stderr, flush=True)
     return outcome
 
 

@@ -129,7 +129,7 @@ class Commands:
         result = check.finish(error)
         report = result.report
         notes = [note for note in report.notes if not note.startswith("Traced before")]
-        notes += [_UNWATCHED, *[_NOT_PUT_BACK] * any(f.fixes for f in report.findings)]
+        notes += [_UNWATCHED, *([_NOT_PUT_BACK] if any(f.fixes for f in report.findings) else [])]
         result.report = replace(report, notes=tuple(notes))
         return result
 

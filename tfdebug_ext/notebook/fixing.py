@@ -127,7 +127,7 @@ class Fixer:
         try:
             output.say(self._prepare(result, fixes, again.applied or Applied(), agreed))
         except RefusedError as error:
-            output.say([str(error), *[_PROCEED] * isinstance(error, Question)])
+            output.say([str(error), *([_PROCEED] if isinstance(error, Question) else [])])
             return None
         return self._run_again(result, again)
 

@@ -127,8 +127,10 @@ def as_tensor_array(patch: Patch, loop: AnyLoop, holder: ast.expr, item: Value) 
         symbols.called(program, arguments.receiving_call(use), *_JOINS[2:]) for use in uses
     )
     read_back = len(uses) > 1 or any(isinstance(syntax.parent(use), ast.Subscript) for use in uses)
-    size += ", clear_after_read=False" * read_back
-    size += ", infer_shape=False" * (joined and None in (item.shape or ()))
+    if read_back:
+        size += ", clear_after_read=False"
+    if joined and None in (item.shape or ()):
+        size += ", infer_shape=False"
     first = (f".write({i}, {patch.quote(v)})" for i, v in enumerate(getattr(made, "elts", ())))
     patch.replace(made, f"{tf}.TensorArray({tf}.{item.dtype}, {size}){''.join(first)}")
     for use in uses:

@@ -77,7 +77,7 @@ def _wrapping(patch: Patch, call: ast.Call, function: syntax.Function, taken: li
     if on_self and isinstance(function, Definition) and not function.decorator_list:
         options = ", ".join(syntax.text(k) for k in call.keywords if k.value is not wrapped)
         tracing.add_decorator(
-            patch, function, syntax.text(call.func) + f"({options})" * bool(options)
+            patch, function, syntax.text(call.func) + (f"({options})" if options else "")
         )
         patch.replace(call, patch.quote(wrapped))
         if calls.callers(patch.program, function).calls[1:]:
@@ -141,7 +141,9 @@ def _definition(patch: Patch, function: Definition, varying: list[ast.Name]) -> 
         patch.replace(node, "None")
     if receiver:
         at = syntax.source_of(function).text.index("(", syntax.span(function)[0]) + 1
-        patch.splice(function.args, at, at, receiver + ", " * bool(signature or taken), order=-1)
+        patch.splice(
+            function.args, at, at, receiver + (", " if signature or taken else ""), order=-1
+        )
     if taken:
         thread.add_parameters(patch, function, *taken)
     if receiver and outer:

@@ -76,7 +76,9 @@ def _hoisted(patch: Patch, call: ast.Call, receiver: str | None, taken: set[str]
         words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", syntax.last_name(call.func) or "state").lower()
         stem = name if receiver and name.isidentifier() else words
         free = (
-            option for n in itertools.count(1) if (option := stem + f"_{n}" * (n > 1)) not in taken
+            option
+            for n in itertools.count(1)
+            if (option := stem + (f"_{n}" if n > 1 else "")) not in taken
         )
         name = f"{receiver}.{next(free)}" if receiver else patch.fresh(words, call)
         taken.add(name.rpartition(".")[2])

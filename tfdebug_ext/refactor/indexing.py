@@ -74,7 +74,7 @@ def all_to_gathers(patch: Patch, item: ast.Subscript, dtype: str, wraps: bool) -
     tf, axis = patch.tf(item), 0
     text = normalize.once(patch, item.value) if wraps else patch.quote(item.value)
     for part in _indices(item):
-        along = f", axis={axis}" * bool(axis)
+        along = f", axis={axis}" if axis else ""
         if syntax.text(part) == ":":
             axis += 1
         elif isinstance(part, ast.Slice):

@@ -96,7 +96,8 @@ def _comprehension(patch: Patch, node: ast.ListComp | ast.GeneratorExp, rows: Va
         elements = f"{tf}.range({', '.join(map(patch.quote, syntax.header(clause.iter)[1:]))})"
     elif paired:
         parts = list(map(patch.quote, sources))
-        parts[:0] = [f"{tf}.range({tf}.shape({parts[0]})[0])"] * (maker == "enumerate")
+        if maker == "enumerate":
+            parts.insert(0, f"{tf}.range({tf}.shape({parts[0]})[0])")
         elements = f"({', '.join(parts)})"
 
     def function(body: ast.expr) -> str:

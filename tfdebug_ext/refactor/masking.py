@@ -115,7 +115,7 @@ def _is_elementwise(program: Program, node: ast.AST, uses: list[ast.expr]) -> bo
         case ast.BinOp(op=ast.Div(), right=ast.Constant()):
             parts = [node.left]
         case ast.BinOp(op=ast.Pow(), right=ast.Constant(value=int() | float() as power)):
-            parts = [node.left] * (power >= 1)
+            parts = [node.left] if power >= 1 else []
         case ast.Call() if symbols.called(program, node, *_FINITE_AT_ZERO):
             parts = [*node.args, *(keyword.value for keyword in node.keywords)]
     return bool(parts) and all(_is_elementwise(program, part, uses) for part in parts)

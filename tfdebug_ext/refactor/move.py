@@ -43,7 +43,7 @@ def to_top(patch: Patch, node: ast.AST, *lines: str, unless: Collection[str] = (
         if not (name.id in unless or is_deferred or dataflow.is_bound(patch.program, name.id, top)):
             raise Refusal(f"`{name.id}` has no value yet on line {top.lineno}")
     spaced = isinstance(top, Definition | ast.ClassDef) and lines[-1]
-    patch.insert_before(top, *lines, *[""] * bool(spaced))
+    patch.insert_before(top, *lines, *([""] if spaced else []))
 
 
 def hoist(patch: Patch, node: ast.expr, stem: str) -> str:

@@ -86,7 +86,9 @@ def make_dynamic(promotion: Promotion, read: SizeRead, is_unknown: Callable[[int
     )
     if read.axis is None and (in_python or isinstance(outer, ast.Attribute)):
         raise Refusal(f"Python itself computes with {syntax.brief(read.node)}")
-    patch.replace(read.shape, dynamic + "[0]" * (read.shape is read.node and read.axis == 0))
+    patch.replace(
+        read.shape, dynamic + ("[0]" if read.shape is read.node and read.axis == 0 else "")
+    )
     if read.axis is not None:
         promotion.use(read.node)
     for use in (

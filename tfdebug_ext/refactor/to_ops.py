@@ -73,7 +73,8 @@ def _print(patch: Patch, call: ast.Call) -> None:
     for node in (piece for given in call.args for piece in getattr(given, "values", [given])):
         node = node.value if isinstance(node, ast.FormattedValue) else node
         if isinstance(words := syntax.literal(node), str):
-            parts += [json.dumps(words.strip(), ensure_ascii=False)] * bool(words.strip())
+            if words.strip():
+                parts.append(json.dumps(words.strip(), ensure_ascii=False))
         elif isinstance(node, ast.BinOp) or symbols.is_method_call(node, "format"):
             raise Refusal("`tf.print` takes no format")
         else:

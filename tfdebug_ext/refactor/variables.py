@@ -40,7 +40,9 @@ def spelled(
     patch: Patch, at: ast.AST, value: str, dtype: str | None = None, shape: str = ""
 ) -> str:
     """Returns the expression that makes a variable."""
-    options = f", dtype={patch.tf(at)}.{dtype}" * bool(dtype) + f", shape={shape}" * bool(shape)
+    options = f", dtype={patch.tf(at)}.{dtype}" if dtype else ""
+    if shape:
+        options += f", shape={shape}"
     return f"{patch.tf(at)}.Variable({value}{options}, trainable=False)"
 
 

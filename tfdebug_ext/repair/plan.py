@@ -225,7 +225,8 @@ class Plan:
     def words(self) -> Iterator[str]:
         for edit in self._edits:
             parts = [f"`{d.name}`" for d in self._definitions if d.source is edit.new]
-            parts += ["the layer that it built"] * (edit.base.text != edit.old.text)
+            if edit.base.text != edit.old.text:
+                parts.append("the layer that it built")
             if parts:
                 yield f"{edit.new.label} is not run again. Changed in place: {', '.join(parts)}."
         for refit in self._refits[:MAX_LISTED]:
@@ -259,7 +260,7 @@ class Plan:
         found, namespace = {}, self._kernel.shell.user_ns
         for statement in self._reruns.chosen:
             own = self._results(statement)
-            for name in own or [statement.subject or ""] * (statement.method == "compile"):
+            for name in own or ([statement.subject or ""] if statement.method == "compile" else []):
                 if name in namespace:
                     found[name] = namespace[name]
         return found

@@ -56,11 +56,14 @@ class Reruns:
             reached = self._program.reach(statement.whole) if statement.binds else set()
             if reached & {*factories} and self._any_live(statement, objects.keeps_code):
                 if self.is_work(statement):
-                    self.passed_over += [statement] * self._is_current(statement)
+                    if self._is_current(statement):
+                        self.passed_over.append(statement)
                 else:
                     wanted.add(statement)
             elif reached & _TRACING and statement.reads & {*using}:
-                wanted.update([statement] * self._any_live(statement, objects.keeps_a_graph))
+                wanted.update(
+                    [statement] if self._any_live(statement, objects.keeps_a_graph) else []
+                )
         size = -1
         while size != (size := len(wanted)):
             self._add_dependents(wanted, set(rebound))

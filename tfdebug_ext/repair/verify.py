@@ -69,7 +69,8 @@ class Trial:
         worse = None
         if error is not None and not before.failed and (before.changed or after.failed):
             worse = f"the cell ran before, and now raises `{type(error).__name__}`"
-            worse += ", so the first run's work is not done again" * bool(before.changed)
+            if before.changed:
+                worse += ", so the first run's work is not done again"
         elif different := [c for c in comparisons if c.verdict == "different"]:
             worse = f"`{different[0].function}` gives other results"
         elif finished and any(finding.severity == "error" for finding in new):

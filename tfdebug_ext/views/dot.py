@@ -158,7 +158,7 @@ def _draw(dot: graphviz.Digraph, shown: Shown, names: dict[Shown, str]) -> None:
     if len(inner) > 1:
         ops = sum(not b.children for b in inner)
         prefix, _, fill, line = _CLUSTERS["scope" if len(shown.members) > 1 else box.kind]
-        title, detail = title_of(shown), f"{ops:,} op" + "s" * (ops > 1)
+        title, detail = title_of(shown), f"{ops:,} op" + ("s" if ops > 1 else "")
         style = {"shape": "folder", "style": "filled"}
         fill, line = ("#e9ecf1", "#8c959f") if not prefix else (fill, line)
     elif box.kind in ("input", "output"):

@@ -66,7 +66,8 @@ def _proof(proof: Proof) -> str:
 def _finding(finding: Finding, report: Report, pictures: Iterable[Picture]) -> str:
     colour = _COLOURS[finding.severity]
     heading = f"{_badge(tag(finding), colour)} <b>{prose(finding.message)}</b>"
-    heading += f' <span style="{_QUIET}">predicted</span>' * finding.predicted
+    if finding.predicted:
+        heading += f' <span style="{_QUIET}">predicted</span>'
     parts = [
         f'<div style="font-size:14px">{heading}</div>',
         f'<div style="{_QUIET};margin-top:4px">{escape(str(finding.location))}</div>',

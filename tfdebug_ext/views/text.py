@@ -18,7 +18,7 @@ WIDTH = 100
 def to_text(report: Report) -> str:
     lines = [f"{verdict(report)}."]
     for index, line in enumerate(proof_lines(report.proof) if report.proof else ()):
-        lines += _wrap(line, "  " * bool(index), "  ")
+        lines += _wrap(line, "  " if index else "", "  ")
     for finding in report.findings:
         lines += ["", *_finding(finding, report)]
     if report.findings:
@@ -37,7 +37,7 @@ def _wrap(paragraph: str, indent: str, hanging: str = "") -> list[str]:
 
 
 def _finding(finding: Finding, report: Report) -> Iterator[str]:
-    yield f"{tag(finding)}: {finding.message}" + " (predicted)" * finding.predicted
+    yield f"{tag(finding)}: {finding.message}" + (" (predicted)" if finding.predicted else "")
     yield f"  {finding.location}"
     yield from _excerpt(finding.location)
     yield from _wrap(finding.explanation, "  ")

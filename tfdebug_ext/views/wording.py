@@ -66,7 +66,7 @@ def proof_lines(proof: Proof) -> Iterator[str]:
         yield f"The fix made things worse: {proof.worse}. Undo, or `%tfcheck undo`, takes it back."
     else:
         counts = f"{len(proof.resolved)} resolved, {len(proof.remaining)} remaining, "
-        unknown = f", {len(proof.unreached)} not reached" * bool(proof.unreached)
+        unknown = f", {len(proof.unreached)} not reached" if proof.unreached else ""
         yield f"After the fix: {counts}{len(proof.new)} new{unknown}."
     for name, findings in (*groups.items(), ("Not reached by this run", proof.unreached)):
         yield from (f"{name}: {finding}" for finding in findings)

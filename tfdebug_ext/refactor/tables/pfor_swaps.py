@@ -145,7 +145,9 @@ SWAPS = (
         "Take the determinant from `slogdet`",
         "The same determinant, up to rounding.",
         exact=True,
-        obstacle=lambda site: "a complex sign has a gradient" * ("complex" in site.result.dtype),
+        obstacle=lambda site: (
+            "a complex sign has a gradient" if "complex" in site.result.dtype else ""
+        ),
     ),
     PforSwap(
         "RandomShuffle",
@@ -162,7 +164,9 @@ SWAPS = (
         "{tf}.add(" + _MEAN + ", {contrast_factor} * ({images} - " + _MEAN + "))",
         "Scale about the mean",
         "The same pixels, up to rounding, for float32 images.",
-        obstacle=lambda site: "the image is not float32" * (site.inputs[0].dtype != "float32"),
+        obstacle=lambda site: (
+            "the image is not float32" if site.inputs[0].dtype != "float32" else ""
+        ),
     ),
     PforSwap(
         "MirrorPad",

@@ -207,4 +207,4 @@ def _goals(
         return by_purpose.get(kept.purpose, [once, each])
     if not story.captures:
         return [first(inline, variable, logged[-1])]
-    return [first(inline, *[once] * (not story.depends_on), variable)]
+    return [first(inline, *([once] if not story.depends_on else []), variable)]

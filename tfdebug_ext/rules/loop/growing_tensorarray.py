@@ -88,7 +88,11 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                 message="XLA cannot grow this `TensorArray`",
                 explanation=f"{compilation.why}, and XLA ignores `dynamic_size=True`: "
                 f"{outcome}, with no error to say why."
-                + (" Here XLA crashes on it, which would end the kernel." * ("abort" in kinds)),
+                + (
+                    " Here XLA crashes on it, which would end the kernel."
+                    if "abort" in kinds
+                    else ""
+                ),
                 location=location,
                 story=(Step("written here", point(write, call_named(write, probe, "write"))),),
                 predicted=function.predicted,

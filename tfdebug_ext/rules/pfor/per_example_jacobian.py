@@ -145,8 +145,7 @@ def _one_at_a_time(
         "Take one example's gradient under `vectorized_map`",
         "The same gradients, with work that is linear in the batch. The forward pass now sees a "
         "batch of one."
-        + " Recurrent layers become masked ones, with the same weights."
-        * bool(changes),
+        + (" Recurrent layers become masked ones, with the same weights." if changes else ""),
         layer_changes=changes,
     )
 

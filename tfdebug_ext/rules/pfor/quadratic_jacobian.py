@@ -111,7 +111,7 @@ def _own_blocks(program: Program, call: Call) -> Fix:
     jacobians.call_instead(patch, node, _cheaper(target))
     for use in uses:
         jacobians.drop_batch_axis(patch, use, len(target), len(target + source))
-    shape = " The jacobian's own name now has one axis less." * (node not in uses)
+    shape = " The jacobian's own name now has one axis less." if node not in uses else ""
     return patch.fix(
         f"Take only each example's own block, with `{_cheaper(target)}`",
         f"The same numbers, as long as no example depends on another.{shape}",

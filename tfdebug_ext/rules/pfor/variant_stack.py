@@ -148,7 +148,7 @@ def _finding(
         or _loop(culprit, graph, trace, probe)
     )
     shown = node if node.graph in graph.parts else cause.node
-    here = [pfor_calls.vectorized_here(vectorization, trace)] * bool(vectorization.stack)
+    here = [pfor_calls.vectorized_here(vectorization, trace)] if vectorization.stack else []
     finding = Finding(
         rule="variant-stack",
         family="pfor",

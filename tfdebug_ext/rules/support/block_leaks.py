@@ -83,7 +83,7 @@ def collect(program: Program, block: ast.stmt, leaked: Value | None) -> Fix:
         known = [
             *seen,
             *types.observed_values(program, value),
-            *[leaked] * (len(filled) == 1),
+            *([leaked] if len(filled) == 1 else []),
             types.value_of(program, value),
         ]
         item = next(

@@ -79,7 +79,7 @@ def in_each_call(program: Program, store: Store, story: TensorStory) -> Fix | No
     return patch.fix(
         "Compute it in each call",
         "Each trace makes its own, from the values of that call."
-        + " TensorFlow folds it into a constant." * is_constant,
+        + (" TensorFlow folds it into a constant." if is_constant else ""),
         exact=is_constant
         and store.statement is function
         and not effects.effects(program, function.body, *effects.IN_PYTHON),

@@ -149,8 +149,7 @@ def draw_each_call(story: TensorStory, store: Store, trace: Trace, probe: Probe)
                 patch.remove(statement)
     move.unguard(patch, guard)
     shared = spans_steps(story, store, trace, probe)
-    effect = (
-        "Each call of the cell draws a new mask."
-        + " The steps of a sequence no longer share one." * shared
+    effect = "Each call of the cell draws a new mask." + (
+        " The steps of a sequence no longer share one." if shared else ""
     )
     return patch.fix("Draw the mask in the call", effect)

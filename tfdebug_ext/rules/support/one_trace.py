@@ -156,7 +156,9 @@ def _as_tensor(patch: Patch, name: str, values: list[Value], traces: Sequence[Fu
         if call is None or given is None:
             raise Refusal(f"the call that passes `{name}` is not in your code")
         tf = patch.tf(call)
-        typed = f", {tf}.{dtype}" * (kinds != {"str"} and (dtype != natural or len(kinds) > 1))
+        typed = (
+            f", {tf}.{dtype}" if kinds != {"str"} and (dtype != natural or len(kinds) > 1) else ""
+        )
         if (caller := syntax.function_of(call)) and syntax.parameters(caller):
             patch.caveat(f"It is passed as {dtype}, whatever `{syntax.name_of(caller)}` is given.")
         if not symbols.called(program, given, "tf.constant"):

@@ -35,4 +35,6 @@ def place_of(node: NodeRef, function: Function, trace: Trace, probe: Probe) -> O
         subject = f"the {layer.kind} layer `{layer.name}`"
         if built := constructions(key, layer, trace, probe):
             location = syntax.location(built[0].call)
-    return OpPlace("the gradient of " * origin.gradient + subject, location, frame, origin)
+    if origin.gradient:
+        subject = f"the gradient of {subject}"
+    return OpPlace(subject, location, frame, origin)

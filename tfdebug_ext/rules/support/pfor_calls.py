@@ -45,7 +45,8 @@ class Culprit:
 
     @property
     def subject(self) -> str:
-        return "the gradient of " * self.origin.gradient + f"`{self.name or self.origin.op}`"
+        name = f"`{self.name or self.origin.op}`"
+        return f"the gradient of {name}" if self.origin.gradient else name
 
 
 def culprit(node: NodeRef, function: int, trace: Trace, probe: Probe) -> Culprit:

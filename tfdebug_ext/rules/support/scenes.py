@@ -63,7 +63,7 @@ class Scene:
             message=message,
             explanation=explanation + ("" if self.failure.fatal else " The cell caught the error."),
             location=location,
-            story=(Step(f"`{self.failure.kind}` is raised here", raised),) * elsewhere,
+            story=(Step(f"`{self.failure.kind}` is raised here", raised),) if elsewhere else (),
             function=self.failure.function,
             explains=(self.failure.key,),
         )

@@ -181,7 +181,8 @@ class _Plan:
         runs: list[list[ast.stmt]] = [[]]
         for statement in block:
             if not self._is_outside(statement):
-                runs += [[]] * (statement in self.lifted)
+                if statement in self.lifted:
+                    runs.append([])
                 runs[-1].append(statement)
                 continue
             runs.append([])

@@ -100,8 +100,8 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         location = point(stack[-1], layer_call(stack[-1], probe, outer.key))
         drops = [call for call in group if call.layer.has_dropout]
         group = drops or group
-        layers = listing(f"`{call.layer.name}`" for call in group[:4]) + " (and more)" * (
-            len(group) > 4
+        layers = listing(f"`{call.layer.name}`" for call in group[:4]) + (
+            " (and more)" if len(group) > 4 else ""
         )
         outcome = (
             f"nothing is dropped in {layers}" if drops else f"no statistics are learnt in {layers}"

@@ -134,7 +134,9 @@ def _finding(lost: LostGradient, failure: Failure | None, trace: Trace, probe: P
         if frames := origin.stack if lost.cause == "op" else same:
             op, location = written(origin, frames[-1], probe)
         op = op or origin.op
-    named = listing(f"`{name}`" for name in lost.lost[:3]) + " and more" * (len(lost.lost) > 3)
+    named = listing(f"`{name}`" for name in lost.lost[:3]) + (
+        " and more" if len(lost.lost) > 3 else ""
+    )
     finding = Finding(
         rule="missing-gradient",
         family="trace",
@@ -143,7 +145,8 @@ def _finding(lost: LostGradient, failure: Failure | None, trace: Trace, probe: P
         explanation=_WHY[lost.cause].format(op),
         location=location,
         story=(Step("the gradient is `None` here", asked.location()),)
-        * (location.line != asked.line),
+        if location.line != asked.line
+        else (),
         function=function.key,
         marks=tuple(Mark("fault", node, "no gradient") for node in lost.nodes[:1]),
         explains=keys(failure),

@@ -127,7 +127,8 @@ def _declare(function: Exported, given: list[TensorType], trace: Trace, probe: P
         [TensorType(v.dtype or "", v.shape) for _, v in signature]
         for signature in function.signatures
     ]
-    seen += [given] * bool(given)
+    if given:
+        seen.append(given)
     if not seen or not defined:
         raise Refusal(f"`{function.name}` has not been called, so its shapes are not known")
     taken = arguments.signature_of(defined).parameters.values()

@@ -137,7 +137,9 @@ def _finding(changes: Sequence[Change], function: Function, trace: Trace, probe:
         detail = "It has other contents now."
     changed = syntax.location(store) if store else None
     story = [Step("read here, once, during the trace", read.location())] if read else []
-    story += [Step("changed here", changed)] * bool(changed) + [Step("used again here", called)]
+    if changed:
+        story.append(Step("changed here", changed))
+    story.append(Step("used again here", called))
     failure = trace.failure_of(function.key)
     is_gone = failure is not None and "variable" in failure.message and failure.phase == "running"
     nodes = probe.python.lines(function.key).get((read.source, read.line), ()) if read else ()
@@ -330,5 +332,6 @@ def _optimizers(program: Program, function: Function, probe: Probe) -> list[str]
             name, held = syntax.first_name(call.func), types.value_of(program, call.func.value)
             if not held or not name or scopes.variable_of(name).scope:
                 raise Refusal("the optimizer has no name in the notebook")
-            found += [syntax.text(call.func.value)] * (held.kind == "optimizer")
+            if held.kind == "optimizer":
+                found.append(syntax.text(call.func.value))
     return list(dict.fromkeys(found))

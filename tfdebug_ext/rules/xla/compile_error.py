@@ -86,8 +86,10 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             )
             if source := _run_time_source(node, blocker.message, compilation.graph):
                 found = place_of(source, function, trace, probe)
-                story = [Step(f"the value comes from {found.subject}", found.location)] * bool(
-                    found.origin.stack
+                story = (
+                    [Step(f"the value comes from {found.subject}", found.location)]
+                    if found.origin.stack
+                    else []
                 )
         elif blocker.kind == "abort":
             words = f"XLA crashes on it, which would end the kernel: {blocker.message}"

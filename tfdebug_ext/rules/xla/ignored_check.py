@@ -100,7 +100,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                 family="xla",
                 severity=severity,
                 message=f"XLA drops {subject if mine else f'a check inside {subject}'}"
-                + ", which would have failed" * bool(words),
+                + (", which would have failed" if words else ""),
                 explanation=f"{compilation.why}, and XLA compiles checks to nothing, so bad "
                 "values pass with no error."
                 + (f" Plain TensorFlow says: {words}" if words else ""),

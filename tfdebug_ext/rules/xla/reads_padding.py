@@ -120,7 +120,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         for node, source, shown in wrong_reads(compilation, probe):
             place, made = (place_of(ref, function, trace, probe) for ref in (node, source))
             indexes = compilation.graph.node(node).op == "StridedSlice"
-            goals = [partial(_from_the_front, place.frame, trace, probe)] * indexes
+            goals = [partial(_from_the_front, place.frame, trace, probe)] if indexes else []
             goal = first(*goals, outside_xla([source, node], compilation, trace, probe))
             finding = Finding(
                 rule="reads-padding",

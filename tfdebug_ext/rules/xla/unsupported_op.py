@@ -116,7 +116,8 @@ def _finding(
         subject = "the string argument " + listing(f"`{node.name}`" for node in nodes)
         lacking, location = "string arguments", (probe.definition(graph.key) or frame).location()
     else:
-        subject += f" on {dtype}" * bool(dtype and not origin.gradient)
+        if dtype and not origin.gradient:
+            subject += f" on {dtype}"
     explanation = f"{compilation.why}, and XLA has no kernel for {lacking}."
     confirmed = [blocker for blocker in blockers if blocker in compilation.blockers]
     if not confirmed:

@@ -130,7 +130,8 @@ class Tensors:
                 self._graphs.plain(self._graphs.add(outer))
             if (caller := self._graphs.callers.get(id(graph))) is None:
                 # AutoGraph runs a loop over a dataset as a function of `tf.data`'s.
-                yield from [("loop", ())] * bool(re.search("reduce|scan", graph.name))
+                if re.search("reduce|scan", graph.name):
+                    yield "loop", ()
                 return
             role = "branch" if caller.type.endswith(("If", "Case")) else "loop"
             yield "call" if "Call" in caller.type else role, self._stack(caller.traceback)

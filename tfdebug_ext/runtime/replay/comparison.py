@@ -232,7 +232,8 @@ def _judge(name: str, cases: Sequence[_Case], stale: bool) -> Comparison:
             if gap > _allowed(pair, tolerance):
                 _rule_out_other_causes(case, pair, gap, tolerance, deadline)
                 where = f"{pair.name}, in call {number}"
-                where += "; a new trace also takes up Python values that have changed" * stale
+                if stale:
+                    where += "; a new trace also takes up Python values that have changed"
                 return Comparison(name, "different", where, gap if np.isfinite(gap) else None)
             largest = max(largest, gap)
             if _says_something(pair):

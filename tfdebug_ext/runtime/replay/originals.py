@@ -74,7 +74,7 @@ class Baseline:
         """By `Function.key`."""
         wrappers: dict[str, list[int]] = defaultdict(list)
         for function in trace.functions:
-            name = function.name.removeprefix("bucketed_" * function.bucketed)
+            name = function.name.removeprefix("bucketed_" if function.bucketed else "")
             if function.wrapper not in wrappers[name]:
                 wrappers[name].append(function.wrapper)
             self.identities[function.key] = Identity(name, wrappers[name].index(function.wrapper))

@@ -100,7 +100,8 @@ class Carrier:
             if issubclass(type(old), _VARIABLES) and issubclass(type(new), _VARIABLES):
                 self._variable(old, new)
             elif issubclass(type(old), keras.Optimizer):
-                self._optimizers += [(old, new)] * (type(old) is type(new) and old.built)
+                if type(old) is type(new) and old.built:
+                    self._optimizers.append((old, new))
             else:
                 if issubclass(type(old), keras.Layer) and issubclass(type(new), keras.Layer):
                     if old.built and not new.built:
