@@ -260,7 +260,11 @@ class Promotion:
         item = next(o for o in syntax.ancestors(node) if isinstance(o, ast.Subscript))
         value = types.value_of(self.program, item.value)
         if value and value.kind not in TENSORS:
-            raise Refusal(f"it picks from {syntax.brief(item.value)}, which is no tensor")
+            held = syntax.brief(item.value)
+            raise Refusal(
+                f"line {item.lineno} indexes {held}, which is no tensor, with {syntax.brief(node)}",
+                f"Pick from {held} before the call and pass the result, or make it one tensor.",
+            )
         if value is None or isinstance(syntax.parent(node), ast.Slice):
             self.patch.caveat(_SIZES)
 
