@@ -171,6 +171,11 @@ def reachable(program: Program, nodes: Nodes) -> list[Function]:
     return found
 
 
+def runs(program: Program, code: Nodes, statement: ast.stmt) -> bool:
+    """Is the statement part of the code, or of a function that the code calls?"""
+    return syntax.contains(code, statement) or syntax.contains(reachable(program, code), statement)
+
+
 class Callers(NamedTuple):
     calls: list[ast.Call]
     escapes: list[ast.expr]

@@ -6,7 +6,7 @@ import ast
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from tfdebug_ext.analysis import dataflow, effects, scopes, symbols, syntax
+from tfdebug_ext.analysis import calls, dataflow, effects, scopes, symbols, syntax
 from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.python import Place
 from tfdebug_ext.model.source import Frame, Source
@@ -100,8 +100,23 @@ def cache_guard(program: Program, store: ast.expr) -> ast.If | None:
 
     The `if` is around the store, or returns before it. Its test depends on the place itself, as
     `x is None`, `key not in cache` and `hasattr(self, "x")` do, or on a flag that it then sets.
+    For a store in a helper, the `if` may be at the helper's only call.
     """
-    statement, place = syntax.statement_of(store), syntax.container(store)
+    place, function = syntax.container(store), syntax.function_of(store)
+    if (guard := _guard_of(program, store, [place])) or not function or in_set_up(store):
+        return guard
+    found = calls.callers(program, function)
+    if len(found.calls) != 1 or found.escapes:
+        return None
+    call, spellings = found.calls[0], [place]
+    if isinstance(place, ast.Attribute):  # The caller has its own name for the holder.
+        there = syntax.find(syntax.function_of(call) or [], ast.Attribute)
+        spellings = [node for node in there if node.attr == place.attr]
+    return _guard_of(program, call, spellings) if spellings else None
+
+
+def _guard_of(program: Program, code: ast.expr, spellings: Sequence[ast.expr]) -> ast.If | None:
+    statement, name = syntax.statement_of(code), syntax.last_name(spellings[0])
     block = syntax.siblings(statement)
     exits = [
         s
@@ -109,7 +124,7 @@ def cache_guard(program: Program, store: ast.expr) -> ast.If | None:
         if isinstance(s, ast.If) and isinstance(s.body[-1], ast.Return)
     ]
     for guard in (
-        *(outer for outer in syntax.enclosing(store) if isinstance(outer, ast.If)),
+        *(outer for outer in syntax.enclosing(code) if isinstance(outer, ast.If)),
         *exits,
     ):
         sliced = (s for s in dataflow.backward_slice(program, guard.test) if s is not statement)
@@ -117,8 +132,8 @@ def cache_guard(program: Program, store: ast.expr) -> ast.If | None:
         region = block if guard in exits else [guard]
         flags = [node for node in syntax.find(region, ast.Attribute) if syntax.is_store(node)]
         for node in asked:
-            by_name = isinstance(node, ast.Constant) and node.value == syntax.last_name(place)
-            read = scopes.is_read(node) and any(syntax.same(node, p) for p in (place, *flags))
+            by_name = isinstance(node, ast.Constant) and node.value == name
+            read = scopes.is_read(node) and any(syntax.same(node, p) for p in (*spellings, *flags))
             if by_name or read:
                 return guard
     return None

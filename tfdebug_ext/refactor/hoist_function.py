@@ -23,7 +23,7 @@ def hoist(patch: Patch, function: syntax.Function, wrapper: Wrapper, repeating: 
         if name in scopes.free_reads(
             [*getattr(made, "keywords", ()), *getattr(made, "decorator_list", ())]
         ):
-            raise Refusal(f"its options depend on `{name.id}`")
+            raise Refusal(f"how it is traced depends on `{name.id}`, which is set for each call")
         if (value := types.value_of(program, name)) and value.kind == "array":
             raise Refusal(f"as an argument, the array `{name.id}` would turn into a tensor")
     taken = sorted({name.id for name in varying})

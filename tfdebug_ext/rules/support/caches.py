@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from tfdebug_ext.analysis import dataflow, effects, scopes, symbols, syntax
+from tfdebug_ext.analysis import calls, dataflow, effects, scopes, symbols, syntax
 from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import TensorStory
@@ -67,7 +67,7 @@ def in_each_call(program: Program, store: Store, story: TensorStory) -> Fix | No
                 tracing.remove_decorator(patch, decorator)
     elif store.purpose == "set-up":
         _as_property(patch, store)
-    elif guard and syntax.contains(guard, store.statement):
+    elif guard and calls.runs(program, guard.body + guard.orelse, store.statement):
         for effect in effects.effects(program, guard.body, "create"):
             raise Refusal(f"the `if` on line {guard.lineno} guards more: {effect}")
         move.unguard(patch, guard)

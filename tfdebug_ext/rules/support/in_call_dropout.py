@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from tfdebug_ext.analysis import arguments, dataflow, flow, syntax
+from tfdebug_ext.analysis import arguments, calls, dataflow, flow, syntax
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe, TensorStory
 from tfdebug_ext.model.source import Stack
@@ -93,7 +93,7 @@ def spans_steps(story: TensorStory, store: Store, trace: Trace, probe: Probe) ->
         return True
     if story.node and probe.origin(story.node).layer_call:
         return True
-    owner = syntax.class_of(store.statement)
+    owner = syntax.class_of(store.guard or store.statement)
     methods = (
         {function.name for function in syntax.find(owner, ast.FunctionDef)} if owner else set()
     )
@@ -128,8 +128,9 @@ def draw_each_call(story: TensorStory, store: Store, trace: Trace, probe: Probe)
     """Drops the cache. The mask becomes a local variable, unless other code reads the attribute."""
     patch, guard = Patch(program_of(trace, probe)), store.guard
     assert guard
-    written = (n for n in syntax.find(guard.body, ast.Attribute) if syntax.is_store(n))
-    if store.statement is not guard.body[-1] or any(
+    guarded = [*guard.body, *([] if syntax.contains(guard, store.statement) else [store.function])]
+    written = (n for n in syntax.find(guarded, ast.Attribute) if syntax.is_store(n))
+    if not calls.runs(patch.program, guard.body[-1], store.statement) or any(
         node not in store.references for node in written
     ):
         raise Refusal(f"the `if` on line {guard.lineno} guards more than the mask")

@@ -34,7 +34,7 @@ def own_masks(trace: Trace, probe: Probe) -> Iterator[tuple[int, TensorStory, St
 def _draws_a_mask(program: Program, story: TensorStory, store: Store) -> bool:
     """As opposed to a random projection, say, which is meant to be drawn once."""
     assert store.guard
-    for call in syntax.find(store.guard, ast.Call):
+    for call in syntax.find([store.guard, store.statement], ast.Call):
         symbol = symbols.symbol(program, call.func)
         if "dropout" in (symbol.name if symbol else syntax.last_name(call.func) or "").lower():
             return True

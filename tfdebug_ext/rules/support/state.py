@@ -68,6 +68,11 @@ def _declare(
         (n for n in stores if syntax.function_of(n) and not places.in_set_up(n) and _if_unset(n)),
         None,
     )
+    starts_unset = first is None or syntax.is_none(syntax.assigned_value(first))
+    if starts_unset and not lazy and (guard := _fills_it(program, store)):
+        raise Refusal(
+            f"line {guard.lineno} asks whether `{place.name}` is set, and a variable always is"
+        )
     if declared := lazy or first:
         _from(patch, syntax.assigned_value(declared), story, is_note and not lazy)
         return declared, first if lazy else None
@@ -105,6 +110,18 @@ def _declare(
         )
         patch.insert_after(syntax.statement_of(call), f"{place.text} = {text}")
     return made[0], None
+
+
+def _fills_it(program: Program, store: Store) -> ast.If | None:
+    """Returns an `if` that compares the place with `None` to decide whether the store runs."""
+    for read in store.reads:
+        guard, test = syntax.statement_of(read), syntax.parent(read)
+        if isinstance(guard, ast.If) and any(map(syntax.is_none, getattr(test, "comparators", ()))):
+            returns = isinstance(guard.body[-1], ast.Return)
+            decided = syntax.siblings(guard) if returns else [guard]
+            if calls.runs(program, decided, store.statement):
+                return guard
+    return None
 
 
 def _if_unset(store: ast.expr) -> bool:
