@@ -18,12 +18,8 @@ from support import workers
 
 CELL_SECONDS = 300
 CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload(
-    [
-        *("tensorflow", "tensorflow_text", "keras", "IPython.core.interactiveshell"),
-        *("tfdebug_ext.notebook.magics", "tfdebug_ext.runtime.probe.watch"),
-    ]
-)
+# The server finds modules from the working directory, which is the repository's root.
+CONTEXT.set_forkserver_preload(["tests.support.preload"])
 
 
 @dataclass
