@@ -110,3 +110,17 @@ def test_a_continue_keeps_a_statement_from_running_on_each_pass():
     assert not flow.runs_once(cells.node("d()"), cells.node("for"))
     assert list(flow.jumps_out(cells.node("for").body)) == [cells.node("continue")]
     assert not list(flow.jumps_out([cells.node("for")]))
+
+
+def test_replaced_cells_are_left_out_unless_later_ones_need_them():
+    first, second = "def f(): pass\nrate = 1", "def f(): return 2"
+    cells = Cells(first, second, "y = f() * rate", "def f(): return 3", "y = f() * rate  # again")
+    assert [syntax.source_of(tree).cell for tree in cells.program.trees] == [1, 4, 5]
+
+
+def test_a_replaced_cell_is_not_parsed_again_by_later_checks():
+    texts = [f"def f(): return {number}" for number in range(50)]
+    assert len(Cells(*texts).program.trees) == 1
+    syntax.forget()
+    assert len(Cells(*texts).program.trees) == 1
+    assert syntax.tree_of.cache_info().misses == 1

@@ -4,13 +4,36 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterable, Mapping
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 from tfdebug_ext.analysis import scopes, syntax
 from tfdebug_ext.analysis.scopes import Variable
 from tfdebug_ext.analysis.syntax import N
 from tfdebug_ext.model.observed import Observed
 from tfdebug_ext.model.source import Source
+
+
+class _Outline(NamedTuple):
+    """What it takes to tell whether later cells have replaced a cell."""
+
+    code: int
+    """A hash that leaves out comments, layout and magics."""
+    defines: set[str]
+    reads: set[str]
+    binds: set[str]
+
+
+@lru_cache(maxsize=4096)
+def _outline(text: str) -> _Outline:
+    """Outlasts a check, so that a long history of replaced cells is parsed only once."""
+    body = syntax.tree_of(Source(text)).body
+    return _Outline(
+        hash("".join(ast.dump(s) for s in body if not isinstance(s, ast.Pass))),
+        {s.name for s in body if isinstance(s, syntax.Definition | ast.ClassDef)},
+        scopes.free_names(body),
+        scopes.bound_names(body),
+    )
 
 
 class Program:
@@ -27,25 +50,22 @@ class Program:
         """The files, and then the cells whose code has not been run again or replaced."""
         given = {source.place for source in self._given}
         files = [source for source in self.observed.files() if source.place not in given]
-        kept: list[ast.Module] = []
-        codes: set[str] = set()
+        kept: list[Source] = []
+        codes: set[int] = set()
         defined: set[str] = set()
-        for tree in map(syntax.tree_of, reversed(self._given)):
-            code = "".join(ast.dump(s) for s in tree.body if not isinstance(s, ast.Pass))
-            own = {s.name for s in tree.body if isinstance(s, syntax.Definition | ast.ClassDef)}
-            replaced = own and own <= defined and not self._binds_more(tree, kept)
-            if code not in codes and not replaced:
-                kept.append(tree)
-            codes.add(code)
-            defined |= own
-        return [*map(syntax.tree_of, files), *reversed(kept)]
-
-    @staticmethod
-    def _binds_more(tree: ast.Module, later: list[ast.Module]) -> bool:
-        """Does the cell bind a name that later cells read, and do not bind themselves?"""
-        body = [statement for other in later for statement in other.body]
-        needed = scopes.free_names(body) - scopes.bound_names(body)
-        return not needed.isdisjoint(scopes.bound_names(tree.body))
+        read: set[str] = set()
+        bound: set[str] = set()
+        for source in reversed(self._given):
+            cell = _outline(source.text)
+            is_needed = any(name in read and name not in bound for name in cell.binds)
+            replaced = cell.defines and cell.defines <= defined and not is_needed
+            if cell.code not in codes and not replaced:
+                kept.append(source)
+                read |= cell.reads
+                bound |= cell.binds
+            codes.add(cell.code)
+            defined |= cell.defines
+        return [*map(syntax.tree_of, (*files, *reversed(kept)))]
 
     def trees_with(self, node: ast.AST) -> list[ast.Module]:
         """Returns `trees`, and the node's own: old objects still run a replaced cell's code."""
