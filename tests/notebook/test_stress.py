@@ -56,14 +56,13 @@ outputs = get_ipython().display_pub.outputs
 
 
 def test_an_interrupt_at_any_point(nb):
-    """Each function that hooks or unhooks is interrupted in turn, and fifty of the other calls."""
+    """Each function that hooks or unhooks is interrupted in turn, and one in eight of the rest."""
     nb.run(HOOKED + INTERRUPTER)
     cell = "%%tfcheck" + WORK
     nb.run(cell)
     names = nb.value(f"run_interrupted({cell!r}, 0)")[0]
     delicate = ("Hooks.", "Check.", "Session.", "TfCheck.", "Watch.", "Cells.started", "Cells.fin")
-    stride = len(names) // 50
-    points = [n for n, name in enumerate(names, 1) if name.startswith(delicate) or n % stride == 0]
+    points = [n for n, name in enumerate(names, 1) if name.startswith(delicate) or n % 8 == 0]
     assert len(points) > 30
     for point in points:
         entered, success, done = nb.value(f"run_interrupted({cell!r}, {point})")

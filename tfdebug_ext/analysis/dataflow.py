@@ -30,9 +30,9 @@ def reaching(program: Program, name: str, at: ast.AST) -> Reaching:
         return Reaching(bindings, not bindings)
     found, open_ = _in_scope(bindings, scope, flow.flow_of(scope).step_of(at))
     if isinstance(scope, ast.Module):
-        trees = program.trees_with(at)
+        trees, binding = program.trees_with(at), set(map(syntax.root, bindings))
         for tree in reversed(trees[: trees.index(scope)]):
-            if open_ and syntax.source_of(tree).file == variable.file:
+            if open_ and tree in binding:
                 earlier, open_ = _in_scope(bindings, tree, flow.EXIT)
                 found += earlier
     # Functions that declare the name `global` or `nonlocal` may have run.

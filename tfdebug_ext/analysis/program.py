@@ -13,6 +13,9 @@ from tfdebug_ext.analysis.syntax import N
 from tfdebug_ext.model.observed import Observed
 from tfdebug_ext.model.source import Source
 
+_Mentions = tuple[list[ast.AST], list[ast.AST]]
+"""All the nodes that name a variable, and those of them that bind it."""
+
 
 class _Outline(NamedTuple):
     """What it takes to tell whether later cells have replaced a cell."""
@@ -44,6 +47,7 @@ class Program:
         self._given = tuple(sources)
         self._edited: frozenset[Source] = frozenset()
         self._found: dict[type, list[ast.AST]] = {}
+        self._mentions: dict[tuple[Variable, ast.Module | None], _Mentions] = {}
 
     @cached_property
     def trees(self) -> list[ast.Module]:
@@ -82,15 +86,23 @@ class Program:
 
     def occurrences(self, variable: Variable, near: ast.AST | None = None) -> list[ast.AST]:
         """Returns the nodes that read or bind a variable, oldest first."""
+        return list(self._mentions_of(variable, near)[0])
+
+    def bindings(self, variable: Variable, near: ast.AST | None = None) -> list[ast.AST]:
+        return list(self._mentions_of(variable, near)[1])
+
+    def _mentions_of(self, variable: Variable, near: ast.AST | None) -> _Mentions:
         if variable.scope:
             trees = [syntax.root(variable.scope)]
         else:
             trees = self.trees_with(near) if near else self.trees
-        named = (n for tree in trees for n in scopes.occurrences(tree).get(variable.name, ()))
-        return [node for node in named if scopes.variable_of(node) == variable]
-
-    def bindings(self, variable: Variable, near: ast.AST | None = None) -> list[ast.AST]:
-        return [node for node in self.occurrences(variable, near) if scopes.bound_name(node)]
+        replaced = near and not variable.scope and trees is not self.trees
+        key = variable, syntax.root(near) if near and replaced else None
+        if key not in self._mentions:
+            named = (n for tree in trees for n in scopes.occurrences(tree).get(variable.name, ()))
+            found = [node for node in named if scopes.variable_of(node) == variable]
+            self._mentions[key] = found, list(filter(scopes.bound_name, found))
+        return self._mentions[key]
 
     def reads(self, variable: Variable, near: ast.AST | None = None) -> list[ast.Name]:
         named = (n for n in self.occurrences(variable, near) if isinstance(n, ast.Name))

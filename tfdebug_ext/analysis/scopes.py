@@ -113,6 +113,7 @@ def _declared_global(scope: Scope) -> frozenset[str]:
     return frozenset(name for node in own for name in node.names)
 
 
+@syntax.cached
 def variable_of(node: ast.AST) -> Variable:
     """Returns the variable that a name reads, or that a node binds."""
     return lookup(node.id if isinstance(node, ast.Name) else bound_name(node) or "", node)
