@@ -92,12 +92,14 @@ class Program:
         return list(self._mentions_of(variable, near)[1])
 
     def _mentions_of(self, variable: Variable, near: ast.AST | None) -> _Mentions:
+        own = None
         if variable.scope:
             trees = [syntax.root(variable.scope)]
+        elif near and syntax.root(near) not in self.trees:
+            trees, own = self.trees_with(near), syntax.root(near)
         else:
-            trees = self.trees_with(near) if near else self.trees
-        replaced = near and not variable.scope and trees is not self.trees
-        key = variable, syntax.root(near) if near and replaced else None
+            trees = self.trees
+        key = variable, own
         if key not in self._mentions:
             named = (n for tree in trees for n in scopes.occurrences(tree).get(variable.name, ()))
             found = [node for node in named if scopes.variable_of(node) == variable]

@@ -332,6 +332,11 @@ def is_none(node: ast.AST | None) -> bool:
     return isinstance(node, ast.Constant) and node.value is None
 
 
+def is_compared_with_none(node: ast.AST) -> bool:
+    """Is this the `x` of `x is None`, `x != None` or the like?"""
+    return any(map(is_none, getattr(parent(node), "comparators", ())))
+
+
 def is_store(node: ast.AST) -> bool:
     return isinstance(getattr(node, "ctx", None), ast.Store | ast.Del)
 

@@ -19,7 +19,7 @@ def set_before(patch: Patch, block: ast.stmt, name: str) -> None:
     if not values or not isinstance(block, ast.If | syntax.Loop):
         raise Refusal(f"it is not clear what `{name}` holds")
     for read in program.reads(scopes.variable_of(stores[0])):
-        if any(map(syntax.is_none, getattr(syntax.parent(read), "comparators", ()))):
+        if syntax.is_compared_with_none(read):
             raise Refusal(f"line {read.lineno} asks whether `{name}` is `None`, which no tensor is")
     value = next((v for v in values if not syntax.is_none(v)), values[0])
     seen = types.observed_values(program, syntax.assigned_to(value)[0])

@@ -115,8 +115,8 @@ def _declare(
 def _fills_it(program: Program, store: Store) -> ast.If | None:
     """Returns an `if` that compares the place with `None` to decide whether the store runs."""
     for read in store.reads:
-        guard, test = syntax.statement_of(read), syntax.parent(read)
-        if isinstance(guard, ast.If) and any(map(syntax.is_none, getattr(test, "comparators", ()))):
+        guard = syntax.statement_of(read)
+        if isinstance(guard, ast.If) and syntax.is_compared_with_none(read):
             returns = isinstance(guard.body[-1], ast.Return)
             decided = syntax.siblings(guard) if returns else [guard]
             if calls.runs(program, decided, store.statement):
