@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import multiprocessing
 import os
+import random
 import re
 import signal
 import sys
@@ -15,6 +16,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 from IPython.core.error import UsageError
 from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
@@ -23,8 +25,9 @@ import tfdebug_ext
 from tfdebug_ext.cli.documents import Cell
 from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.source import Source
-from tfdebug_ext.notebook import options
+from tfdebug_ext.notebook import hosts, options
 from tfdebug_ext.notebook.block import Run
+from tfdebug_ext.notebook.check import Result
 from tfdebug_ext.notebook.options import Options
 from tfdebug_ext.repair.cells import Cells
 from tfdebug_ext.views import picture
@@ -44,10 +47,13 @@ class Job:
     keep_going: bool = False
     pictures: bool = False
     show_output: bool = False
+    seed: int | None = None
+    """Given where runs are to be compared. It stands for the entropy that each would get."""
+    eagerly: bool = False
 
 
 class _Teller:
-    """Sends `(kind, value)`: `step`, `done`, `report`, `note`, `problem`, and last of all `end`."""
+    """Sends `(kind, value)`: `step`, `done`, `report`, `results`, `note`, `problem`, then `end`."""
 
     def __init__(self, connection: Any, job: Job) -> None:
         self._connection, self._job, self._process = connection, job, os.getpid()
@@ -55,6 +61,10 @@ class _Teller:
     def __call__(self, kind: str, value: object = None) -> None:
         if os.getpid() == self._process:  # The user's code may fork.
             self._connection.send((kind, value))
+
+    def results(self, place: int, result: Result | None) -> None:
+        if self._job.seed is not None and result and result.observed:
+            self("results", (place, result.observed.results))
 
     def report(self, report: Report) -> None:
         drawn = report.drawings if self._job.pictures and report.findings else ()
@@ -87,12 +97,28 @@ def serve(connection: Any, job: Job, scratch: str) -> None:
     sys.argv[:] = [job.path, *job.arguments]
     sys.path.insert(0, os.path.dirname(os.path.realpath(job.path)))
     tell = _Teller(connection, job)
+    if job.seed is not None:
+        _make_repeatable(job.seed, job.eagerly)
     if job.cells is None:
         _run_script(job, tell)
     else:
         os.chdir(os.path.dirname(job.path))
         _run_notebook(job, job.cells, tell, scratch)
     tell("end")
+
+
+def _make_repeatable(seed: int, eagerly: bool) -> None:
+    def with_tensorflow() -> None:
+        from tfdebug_ext.runtime.record import watch_draws
+        from tfdebug_ext.runtime.replay import oracle
+
+        watch_draws.pin_eager_draws(seed)
+        if eagerly:
+            oracle.switch_to_eager()
+
+    random.seed(seed)
+    np.random.seed(seed)
+    hosts.after_import("tensorflow", with_tensorflow)
 
 
 def _end_with_the_command() -> None:
@@ -110,7 +136,7 @@ def _is_success(error: BaseException | None) -> bool:
 
 
 def _run_script(job: Job, tell: _Teller) -> None:
-    cells, run = Cells(None), Run(job.options)
+    cells, run = Cells(None), Run(job.options, keeps_results=job.seed is not None)
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     main.__file__ = job.path
     with open(job.path, "rb") as file:
@@ -129,10 +155,10 @@ def _run_script(job: Job, tell: _Teller) -> None:
     except BaseException as raised:
         error = raised
     tell("step", "checking")
-    run.finish(error)
+    tell.results(1, run.finish(error))
     tell.report(run.report)
     if error is None or _is_success(error):
-        tell("done")
+        tell("done", 1)
     elif not run.report.explains_error:
         traceback.print_exception(error)
         lines = [n for f, n in traceback.walk_tb(error.__traceback__) if f.f_globals is vars(main)]
@@ -183,12 +209,13 @@ def _run_notebook(job: Job, cells: Sequence[Cell], tell: _Teller, scratch: str) 
     shell = _Shell.instance(config=config, ipython_dir=scratch, colors="nocolor")
     shell.skipped = []
     shell.extension_manager.load_extension("tfdebug_ext")
+    session = shell.magics_manager.registry["TfCheck"].session
+    session.keeps_results = job.seed is not None
     refusals: list[str] = []
 
     def begin(info: Any) -> None:
         shell.events.unregister("pre_run_cell", begin)
         try:
-            session = shell.magics_manager.registry["TfCheck"].session
             session.begin(_options_of(cell, job.options).flags())
         except UsageError as refusal:
             refusals.append(str(refusal))
@@ -204,11 +231,12 @@ def _run_notebook(job: Job, cells: Sequence[Cell], tell: _Teller, scratch: str) 
             return
         if report is not None and report is not before:
             tell.report(report)
+            tell.results(number, session.newest_result)
         while shell.skipped:
             tell("note", f"In [{number}]: `{shell.skipped.pop(0)}` was passed over.")
         error = outcome.error_before_exec or outcome.error_in_exec
         if error is None or cell.may_raise or _is_success(error):
-            tell("done")
+            tell("done", number)
             if isinstance(error, SystemExit):
                 return
             continue

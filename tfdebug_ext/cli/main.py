@@ -6,22 +6,25 @@ import argparse
 import math
 import multiprocessing
 import os
+import secrets
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from tfdebug_ext.cli import documents, formats, running
+from tfdebug_ext.cli import documents, formats, judging, running
 from tfdebug_ext.cli.child import Job
 from tfdebug_ext.cli.documents import Document, FileError
 from tfdebug_ext.cli.running import Outcome
 from tfdebug_ext.model.fix import Fix, compatible
 from tfdebug_ext.notebook import options
-from tfdebug_ext.notebook.fixing import MAX_ROUNDS
+from tfdebug_ext.notebook.fixing import MAX_ROUNDS, MAX_TAKEN_BACK
 
 TIMEOUT_SECONDS = 600.0
 _STATUS = {"clean": 0, "findings": 1, "failed": 2}
+Runner = Callable[[Document, bool], Outcome]
+"""Runs a file, eagerly or not."""
 
 
 def _seconds(text: str) -> float:
@@ -65,8 +68,9 @@ def main(words: Sequence[str] | None = None, context: Any = None) -> int:
     split = words.index("--") if "--" in words else len(words)
     given = _parser().parse_intermixed_args(words[:split])
     chosen, context = options.chosen(given), context or multiprocessing.get_context("spawn")
+    seed = secrets.randbits(32) if chosen.fix and not given.diff else None
 
-    def run(document: Document) -> Outcome:
+    def run(document: Document, eagerly: bool) -> Outcome:
         job = Job(
             os.path.abspath(document.path),
             document.cells,
@@ -75,6 +79,8 @@ def main(words: Sequence[str] | None = None, context: Any = None) -> int:
             given.keep_going,
             given.format == "html",
             given.show_output,
+            seed,
+            eagerly,
         )
         return running.run(str(document.path), job, given.timeout, not given.no_progress, context)
 
@@ -103,48 +109,73 @@ def _print(text: str, end: str = "\n") -> None:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _fixes(outcome: Outcome, which: str | None) -> list[Fix]:
-    offered = (f for report, _ in outcome.reports for f in report.first_fixes(which == "safe"))
+def _fixes(
+    outcome: Outcome, which: str | None, passed_over: Collection[Hashable] = ()
+) -> list[Fix]:
+    reports = (report for report, _ in outcome.reports)
+    offered = (
+        fix for report in reports for fix in report.first_fixes(which == "safe", passed_over)
+    )
     return compatible(dict.fromkeys(offered))
 
 
-def _check(path: Path, run: Callable[[Document], Outcome], fix: str | None, diff: bool) -> Outcome:
+def _check(path: Path, run: Runner, fix: str | None, diff: bool) -> Outcome:
     try:
-        original = current = documents.read(path)
+        original = documents.read(path)
     except FileError as error:
         return Outcome(str(path), problems=[str(error)])
-    outcome, applied = run(original), []
-    for _ in range(1 if diff else MAX_ROUNDS if fix else 0):
-        if not (fixes := _fixes(outcome, fix)):
-            break
-        try:
-            new = documents.fixed(current, fixes)
-            if diff:
-                current = new
+    fixing = _Fixing(original, run(original, False), run)
+    try:
+        if diff:
+            fixing.current = documents.fixed(original, _fixes(fixing.outcome, fix))
+        for _ in range(MAX_ROUNDS if fix and not diff else 0):
+            if not fixing.one_round(fix):
                 break
-            after = _try(current, new, outcome, run)
-        except FileError as error:
-            outcome.problems.append(f"it was not fixed, since {error}")
-            break
-        outcome, current = after, new
-        applied += [each.title for each in fixes]
+    except FileError as error:
+        fixing.outcome.problems.append(f"it was not fixed, since {error}")
+    outcome = fixing.outcome
+    outcome.notes += fixing.notes
     if fix == "safe" and _fixes(outcome, "all") != _fixes(outcome, "safe"):
         outcome.notes.append("Fixes marked `review` were left. --fix-all applies them.")
-    outcome.applied, outcome.diff = applied, formats.diff(original, current)
+    outcome.applied, outcome.diff = fixing.applied, formats.diff(original, fixing.current)
     return outcome
 
 
-def _try(
-    old: Document, new: Document, before: Outcome, run: Callable[[Document], Outcome]
-) -> Outcome:
-    """Write the fixed file and run it. If it gets less far than the old one, that is put back."""
-    documents.write(old, new)
-    try:
-        after = run(new)
-        if after.done < before.done:
-            reasons = after.problems or [f.message for r, _ in after.reports for f in r.findings]
-            raise FileError(f"the fixed file got less far ({'; '.join(reasons[:1])})")
-    except BaseException:
-        documents.write(new, old)
-        raise
-    return after
+@dataclass
+class _Fixing:
+    current: Document
+    outcome: Outcome
+    run: Runner
+    applied: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    passed_over: set[Hashable] = field(default_factory=set)
+
+    def one_round(self, which: str | None) -> bool:
+        """False if no fix is on offer. Raises `FileError` if each made things worse."""
+        fixes, reason = _fixes(self.outcome, which, self.passed_over), None
+        while fixes and len(self.passed_over) < MAX_TAKEN_BACK:
+            try:
+                self._try(fixes)
+            except judging.Worse as worse:
+                reason = worse
+            else:
+                self.notes += [f"An earlier attempt was taken back: {reason}."] if reason else []
+                return True
+            self.passed_over.add(fixes[0].key if len(fixes) == 1 else tuple(f.key for f in fixes))
+            fixes = _fixes(self.outcome, which, self.passed_over)[:1]
+        if reason:
+            raise FileError(str(reason))
+        return False
+
+    def _try(self, fixes: Sequence[Fix]) -> None:
+        """Writes the fixed file and runs it. Unless that goes well, the old one is put back."""
+        old, new = self.current, documents.fixed(self.current, fixes)
+        documents.write(old, new)
+        try:
+            after = self.run(new, False)
+        finally:
+            documents.write(new, old)
+        self.notes += judging.judge(old, fixes, self.outcome, after, lambda: self.run(old, True))
+        documents.write(old, new)
+        self.current, self.outcome = new, after
+        self.applied += [fix.title for fix in fixes]

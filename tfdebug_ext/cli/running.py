@@ -15,6 +15,7 @@ from typing import Any, Literal
 from tfdebug_ext.cli import child
 from tfdebug_ext.model.report import Report
 from tfdebug_ext.notebook.check import met_a_fault
+from tfdebug_ext.runtime.replay.results import Results
 from tfdebug_ext.views.picture import Picture
 
 TICK_SECONDS = 0.25
@@ -31,11 +32,17 @@ class Outcome:
     problems: list[str] = field(default_factory=list)
     """Why it could not be run to its end, or not be fixed, where no finding says so."""
     notes: list[str] = field(default_factory=list)
-    done: int = 0
-    """How many cells ran to their end. A script is one."""
+    finished: set[int] = field(default_factory=set)
+    """The cells that ran to their end. A script is one."""
+    results: dict[int, Results] = field(default_factory=dict)
+    """By cell, where runs are to be compared."""
     with_graphs: int = 0
     applied: list[str] = field(default_factory=list)
     diff: str = ""
+
+    @property
+    def done(self) -> int:
+        return len(self.finished)
 
     @property
     def status(self) -> Literal["clean", "findings", "failed"]:
@@ -122,7 +129,9 @@ def _receive(connection: Any, process: Any, outcome: Outcome, shown: _Progress) 
     if kind == "step":
         shown.step = value
     elif kind == "done":
-        outcome.done += 1
+        outcome.finished.add(value)
+    elif kind == "results":
+        outcome.results.update([value])
     elif kind == "report":
         outcome.add(*value)
     elif kind != "end":

@@ -64,6 +64,11 @@ class Fix:
     """What applying it would do in the kernel, step by step."""
 
     @property
+    def key(self) -> tuple[str, ...]:
+        """The same when a later report offers the fix again, though other edits have moved it."""
+        return (self.title, *(edit.text for edit in self.edits))
+
+    @property
     def cells(self) -> list[int]:
         return sorted({edit.cell for edit in self.edits if edit.cell is not None})
 

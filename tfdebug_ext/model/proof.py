@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
+
+from tfdebug_ext.model.serial import SPARSE
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """A fixed function's real calls, set against the original on the same inputs and weights."""
+    """A fixed function's results set against the original's, or else the cell's own."""
 
     function: str | None
     verdict: Literal["same", "different", "unknown"]
@@ -43,3 +45,5 @@ class Proof:
     after: Cost | None = None
     worse: str | None = None
     """How the fix made things worse."""
+    taken_back: bool = field(default=False, metadata=SPARSE)
+    """The code and the kernel are as before the fix, and the report's findings are the old ones."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -41,14 +41,21 @@ class Report:
     def source(self, cell: int | None) -> Source:
         return next(source for source in self.sources if source.cell == cell)
 
-    def first_fixes(self, safe_only: bool = False) -> list[Fix]:
+    def first_fixes(
+        self, safe_only: bool = False, passed_over: Collection[Hashable] = ()
+    ) -> list[Fix]:
         """Each finding's first fix, or first safe one, less those that overlap an earlier one.
 
         A fix that edits a file, other than a checked script, is only ever shown. Its finding
-        waits for the user, since a later fix of it would be a worse one.
+        waits for the user, since a later fix of it would be a worse one. `passed_over` holds the
+        `Fix.key` of each fix that is not to be chosen.
         """
         offered = (
-            [fix for fix in finding.fixes if fix.safety == "safe" or not safe_only]
+            [
+                f
+                for f in finding.fixes
+                if (f.safety == "safe" or not safe_only) and f.key not in passed_over
+            ]
             for finding in self.findings
         )
         return compatible(fixes[0] for fixes in offered if fixes and not self.modules(fixes[0]))

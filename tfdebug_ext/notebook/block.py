@@ -16,7 +16,7 @@ from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.source import Source
 from tfdebug_ext.model.trace import TargetName
 from tfdebug_ext.notebook import hosts, options, session
-from tfdebug_ext.notebook.check import Check
+from tfdebug_ext.notebook.check import Check, Result
 from tfdebug_ext.notebook.options import Options
 from tfdebug_ext.notebook.ui import progress
 from tfdebug_ext.repair.cells import Cells, user_names
@@ -44,8 +44,8 @@ def options_for(
 class Run:
     """What `tfdebug_ext.check` returns."""
 
-    def __init__(self, chosen: Options) -> None:
-        self._options = chosen
+    def __init__(self, chosen: Options, keeps_results: bool = False) -> None:
+        self._options, self._keeps_results = chosen, keeps_results
         self._check: Check | None = None
         self._report: Report | None = None
 
@@ -80,7 +80,7 @@ class Run:
             }
 
         try:
-            self._check = Check(shell, cells, source, self._options, visible)
+            self._check = Check(shell, cells, source, self._options, visible, self._keeps_results)
         except UsageError as error:
             raise ValueError(str(error).replace("The cell", "The block")) from None
         self._report = None
@@ -90,8 +90,8 @@ class Run:
             self._check.stop()
             raise
 
-    def finish(self, error: BaseException | None) -> bool:
-        """Make the report. False if it is not worth showing."""
+    def finish(self, error: BaseException | None) -> Result:
+        """Make the report."""
         check, self._check = self._check, None
         assert check
         check.stop()
@@ -100,7 +100,7 @@ class Run:
             result = check.finish(None if isinstance(error, SystemExit) else error)
         self._report = result.report
         session.remember(result.report)
-        return not result.silent
+        return result
 
     def __exit__(
         self,
@@ -109,7 +109,7 @@ class Run:
         traceback: TracebackType | None,
     ) -> None:
         try:
-            if self.finish(error):
+            if not self.finish(error).silent:
                 _show(self.report)
         except Exception as fault:
             summary = f"The report met {own_fault(fault)}."

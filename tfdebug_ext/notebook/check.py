@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import re
+import sys
+import traceback
 import uuid
 import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.error import UsageError
@@ -21,13 +23,18 @@ from tfdebug_ext.notebook import hosts
 from tfdebug_ext.notebook.options import Options
 from tfdebug_ext.notebook.ui import progress
 from tfdebug_ext.notebook.ui.graph_index import Atlas
+from tfdebug_ext.repair import footprint
 from tfdebug_ext.repair.cell_run import CellRun
 from tfdebug_ext.repair.cells import Cells, user_names
 from tfdebug_ext.rules import engine, overview
 
 if TYPE_CHECKING:
+    from tfdebug_ext.repair.effects import Effects, EffectWatch
+    from tfdebug_ext.repair.verify import Trial
     from tfdebug_ext.runtime.probe.watch import Watch
-    from tfdebug_ext.runtime.state.transaction import Checkpoint
+    from tfdebug_ext.runtime.replay.originals import Baseline
+
+_UNCHANGING = (ModuleType, str)
 
 
 @dataclass(eq=False)
@@ -67,8 +74,12 @@ class Check:
         source: Source,
         options: Options,
         names: Callable[[], dict[str, Any]] | None = None,
+        keeps_results: bool = False,
     ) -> None:
-        """`names` stands for the shell's namespace around a block, which we never run again."""
+        """`names` stands for the shell's namespace around a block, which we never run again.
+
+        With `keeps_results`, the run can be compared with another though it offers no safe fix.
+        """
         self._shell = shell
         self._is_cell = names is None
         self._names = names or (lambda: user_names(shell))
@@ -79,8 +90,11 @@ class Check:
         self._notes: list[str] = []
         self._fault: str | None = None
         self._watch: Watch | None = None
-        self._checkpoint: Checkpoint | None = None
-        self._iterators: list[str] = []
+        self._effect_watch: EffectWatch | None = None
+        self._was_watched = False
+        self._trial: Trial | None = None
+        self._keeps_results = keeps_results
+        self.effects: Effects | None = None
         self._stop_waiting = lambda: None
         if options.device:
             self._settle_device(options.device)
@@ -100,11 +114,17 @@ class Check:
         )
         self._options = replace(self._options, device=None, target="gpu")
 
-    def start(self, retrace: bool) -> None:
+    def start(self, retrace: bool, trial: Trial | None = None) -> None:
+        """`trial` is that of the fix which this run follows."""
         self._cells.forget_files()
+        self._trial, self._was_watched, unseen = trial, True, []
         if self._is_cell:
             _watching.add(self)
-        self._stop_waiting = hosts.after_import("tensorflow", lambda: self._attach(retrace))
+        if self._is_cell and "tensorflow" not in sys.modules:
+            names = self._names()
+            early = sorted(footprint.before_imports(self._source) & names.keys())
+            unseen = [name for name in early if not isinstance(names[name], _UNCHANGING)]
+        self._stop_waiting = hosts.after_import("tensorflow", lambda: self._attach(retrace, unseen))
 
     def recall(self, error: BaseException) -> None:
         """In place of `start`, for a cell that has failed already."""
@@ -115,23 +135,31 @@ class Check:
             self._watch = Aftermath(self._cells.locate, error)
         except Exception as fault:
             self._fault = own_fault(fault)
+        self._watch_effects(())
 
     @collector.paused()
-    def _attach(self, retrace: bool) -> None:
+    def _attach(self, retrace: bool, unseen: Sequence[str]) -> None:
+        self._watch_effects(unseen)
         try:
             from tfdebug_ext.runtime.probe.watch import Watch
-            from tfdebug_ext.runtime.state.transaction import Checkpoint
 
-            if self._is_cell:
-                names = self._names()
-                self._checkpoint = Checkpoint(names)
-                self._iterators = [n for n, v in names.items() if issubclass(type(v), Iterator)]
             self._watch = Watch(self._cells.locate)
+            if self._trial:
+                self._trial.prepare(self._watch.recording.calls)
             options = self._options
             self._watch.start(options.target, options.device, retrace)
         except Exception as error:
             self._fault = own_fault(error)
             self.stop()
+
+    def _watch_effects(self, unseen: Sequence[str]) -> None:
+        try:
+            from tfdebug_ext.repair.effects import EffectWatch
+
+            if self._is_cell:
+                self._effect_watch = EffectWatch(self._shell, self._source, unseen)
+        except Exception as fault:
+            self._notes.append(f"What the cell changes was not recorded: {own_fault(fault)}.")
 
     def stop(self) -> None:
         self._stop_waiting()
@@ -143,13 +171,36 @@ class Check:
         """Call after `stop`."""
         try:
             with collector.paused():
+                if self._trial:
+                    self.close_effects()  # A fix can then be undone, whatever befalls the report.
                 result = self._diagnose(error)
         finally:
+            self._effect_watch = None
             if self._watch:
                 self._watch.release()
             syntax.forget()
         result.silent = self._is_silent(result.report)
+        result.effects, result.stopped_at = self.effects, self._stopped_at(error)
         return result
+
+    def close_effects(self) -> None:
+        watch, self._effect_watch = self._effect_watch, None
+        try:
+            if watch and self._was_watched:
+                self.effects = watch.close(
+                    self._watch.recording.files.effects() if self._watch else ()
+                )
+            elif watch:
+                self.effects = watch.unwatched()
+        except Exception as fault:
+            own_fault(fault)  # With no effects known, a fix asks before it runs the cell again.
+
+    def _stopped_at(self, error: BaseException | None) -> int | None:
+        for frame, line in traceback.walk_tb(error.__traceback__ if error else None):
+            found = self._cells.locate(frame.f_code.co_filename, line, "")
+            if found and found.source.cell == self._source.cell:
+                return footprint.statement_at(found.source, found.line)
+        return None
 
     def _is_silent(self, report: Report) -> bool:
         """A fault of ours is told, lest silence pass for a clean cell."""
@@ -185,10 +236,8 @@ class Check:
             trace, probe = self._watch.results(blank, self._names(), error)
             report = engine.diagnose(trace, probe, options.ignore, progress.step)
             result = self._result(report, self._watch.layers(), failed=error is not None)
-            if self._is_cell and not self._is_silent(report):
-                from tfdebug_ext.runtime.replay.originals import Baseline
-
-                result.observed = Baseline(self._watch.recording, trace, report, self._names())
+            if self._keeps_results or (self._is_cell and not self._is_silent(report)):
+                result.observed = self._baseline(trace, report)
             try:
                 if report.drawings and self._is_cell and not self._is_silent(report):
                     result.atlas = Atlas(report, trace, probe, self._watch.graphs())
@@ -199,17 +248,22 @@ class Check:
         except Exception as fault:
             return unchecked(f"The diagnosis met {own_fault(fault)}.")
 
+    def _baseline(self, trace: Trace, report: Report) -> Baseline:
+        from tfdebug_ext.runtime.replay.originals import Baseline
+
+        assert self._watch
+        if report.drawings or report.findings or self._keeps_results:
+            self.close_effects()
+        names = self._names()
+        touched = (
+            self.effects.touched if self.effects else names.keys() if self._keeps_results else ()
+        )
+        is_safe = (fix.safety == "safe" for finding in report.findings for fix in finding.fixes)
+        compares = self._keeps_results or any(is_safe) or bool(self._trial and self._trial.compares)
+        return Baseline(self._watch.recording, trace, report, names, touched, compares)
+
     def _result(self, report: Report, layers: Mapping[int, Any], failed: bool) -> Result:
         fixes = [fix for finding in report.findings for fix in finding.fixes]
         wanted = {change.layer for fix in fixes for change in fix.layer_changes}
         held = weakref.WeakValueDictionary({key: layers[key] for key in wanted})
-        result = Result(report, self._options, failed=failed, layers=held)
-        if fixes and self._checkpoint:
-            result.changed = tuple(self._checkpoint.keep_changed())
-            result.checkpoint = self._checkpoint
-            words = set(re.findall(r"\w+", "\n".join(source.text for source in report.sources)))
-            result.not_restorable = (
-                *dict.fromkeys(self._checkpoint.too_large),
-                *(name for name in self._iterators if name in words),
-            )
-        return result
+        return Result(report, self._options, failed=failed, layers=held)

@@ -26,6 +26,7 @@ HELP = """\
 %tfcheck off           stop that
 %tfcheck undo          take back the newest fix
 %tfcheck proceed       apply the fix that asked first, and accept what it loses
+%tfcheck edit [N]      apply the waiting fix, or the newest report's Fix N, without running
 %tfcheck explain RULE  show a rule's page; without RULE, list the rules
 
 To check one cell, make %%tfcheck its first line."""
@@ -35,7 +36,6 @@ _UNWATCHED = (
     "This was read from the error, and nothing ran again. Keras layers, dropout, vectorization "
     "and the cell's other functions were not seen: run it with `%%tfcheck` to check those."
 )
-_NOT_PUT_BACK = "What the failed run changed was not recorded, so a new run goes on from there."
 
 
 class Commands:
@@ -61,6 +61,10 @@ class Commands:
                 self._session.undo()
             case ["proceed"]:
                 self._session.proceed()
+            case ["edit"]:
+                self._edit(None)
+            case ["edit", number] if number.isdecimal():
+                self._edit(int(number))
             case ["explain"]:
                 _show_page(pages.index())
             case ["explain", name]:
@@ -72,6 +76,19 @@ class Commands:
                 print(f"{HELP}\n\n{options.PARSER.format_help()}")
             case _:
                 raise UsageError(f"%tfcheck does not take {line.strip()!r}.\n{HELP}")
+
+    def _edit(self, number: int | None) -> None:
+        session = self._session
+        if number is None and session.asked:
+            session.apply_without_running(session.asked.result, session.asked.fixes)
+            return
+        result = session.newest_result
+        fixes = [fix for found in result.report.findings for fix in found.fixes] if result else []
+        if not result or not fixes:
+            raise UsageError("The newest report has no fix.")
+        if not 1 <= (number := 1 if number is None else number) <= len(fixes):
+            raise UsageError(f"There is no Fix {number}; the newest report has {len(fixes)}.")
+        session.apply_without_running(result, [fixes[number - 1]])
 
     # Every cell
 
@@ -129,8 +146,7 @@ class Commands:
         result = check.finish(error)
         report = result.report
         notes = [note for note in report.notes if not note.startswith("Traced before")]
-        notes += [_UNWATCHED, *([_NOT_PUT_BACK] if any(f.fixes for f in report.findings) else [])]
-        result.report = replace(report, notes=tuple(notes))
+        result.report = replace(report, notes=(*notes, _UNWATCHED))
         return result
 
 

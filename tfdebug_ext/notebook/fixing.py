@@ -3,28 +3,39 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 from IPython.core.getipython import get_ipython
 
 from tfdebug_ext.model.faults import own_fault
 from tfdebug_ext.model.fix import ChangedCellError, Fix
+from tfdebug_ext.model.proof import Proof
 from tfdebug_ext.model.source import Source, source_hash
+from tfdebug_ext.model.words import names
 from tfdebug_ext.notebook import hosts, options
 from tfdebug_ext.notebook.check import Result
 from tfdebug_ext.notebook.options import Options
 from tfdebug_ext.notebook.ui import output, progress
 from tfdebug_ext.repair import applying
-from tfdebug_ext.repair.applying import Applied, NeedsConsent
+from tfdebug_ext.repair.applying import NeedsConsent
 from tfdebug_ext.repair.cells import Cells
+from tfdebug_ext.repair.undoing import Applied, Round
+from tfdebug_ext.views import wording
+
+if TYPE_CHECKING:
+    from tfdebug_ext.repair.effects import Effects
 
 MAX_ROUNDS = 3
-UNDONE = "Undone: the notebook's names, classes and layers are as they were before the fix."
-_PROCEED = "To apply it all the same, run `%tfcheck proceed`. It can be undone."
+MAX_TAKEN_BACK = 4
+"""Attempts, in one `--fix`."""
+_PROCEED = "To go on all the same, run `%tfcheck proceed`. It can be undone."
+_EDIT = "`%tfcheck edit` applies the fix without running the cell, and leaves all state alone."
 _AWAITS = "The cell uses `await`, so only you can run it again."
 _UNCHANGED = "still holds the old code. To keep the fix, replace it with"
+_RESTORED = "read as follows before the fix"
+_NOT_RUN = "The cell was not run again, so nothing was compared. Its results are the old code's."
 
 
 class RefusedError(Exception):
@@ -43,214 +54,355 @@ def replaced() -> dict[str, Any]:
     return applied.replaced(shell) if applied else {}
 
 
+@dataclass(frozen=True)
+class Request:
+    """What the user asked to be done with a run."""
+
+    result: Result
+    fixes: Sequence[Fix]
+    agreed: bool = False
+    reruns: bool = True
+    on_gpu: bool = False
+
+    @property
+    def options(self) -> Options:
+        chosen = replace(self.result.options, fix=None)
+        return replace(chosen, device="GPU:0") if self.on_gpu else chosen
+
+    @property
+    def objection(self) -> str | None:
+        """Why these fixes were taken back before, if they were."""
+        return self.result.taken_back.get(frozenset(fix.key for fix in self.fixes))
+
+
 @dataclass(eq=False)
 class Again:
     """How to run a cell that we, not the user, are starting."""
 
     options: Options
-    rounds_left: int
-    applied: Applied | None
     retrace: bool = True
-    replaces: Source | None = None
-    """The checked cell as it read before the fix, where the front end runs it as a new cell."""
+    request: Request | None = None
+    round: Round | None = None
+    applied: Applied = field(default_factory=Applied)
+    is_front_ends: bool = False
+    """The front end has rewritten the cells, and runs the checked one as a new cell."""
+    passed_over: set[Hashable] = field(default_factory=set)
+    """The fixes that `--fix` has tried and taken back."""
+    proof: Proof | None = None
+    """Once the run has been judged."""
 
 
 class Fixer:
     def __init__(self, shell: Any) -> None:
         self.shell = shell
         self.cells = Cells(shell)
+        self.asked: Request | None = None
+        """The one that waits for the user's consent."""
+        self.newest_fix: Applied | None = None
         self._again: Again | None = None
         self._awaited: tuple[str, Again] | None = None
         """The hash of a cell that the front end is about to run, and how to check it."""
-        self._applied: Applied | None = None
-        self._asked: tuple[Result, Sequence[Fix]] | None = None
-        """The fixes that wait for the user's consent."""
 
-    def _prove(self, result: Result, applied: Applied, error: BaseException | None) -> None:
-        """Call when the run that follows a fix has ended."""
-        trial, applied.trial = applied.trial, None
-        try:
-            if trial:
-                result.report = replace(
-                    result.report, proof=trial.proof(result, error, progress.step)
-                )
-            applied.run_ended(self.shell)
-        except Exception as fault:
-            note = f"The fix could not be judged: {own_fault(fault)}."
-            result.report = replace(result.report, notes=(*result.report.notes, note))
+    def _restate(self, result: Result, shows: bool) -> None:
+        """Makes an earlier result the newest again."""
+        raise NotImplementedError
 
-    def _fix_unattended(self, result: Result, again: Again | None, outcome: Any) -> bool:
-        """One round of `--fix` or `--fix-all`. True if the cell was run again."""
-        report, chosen = result.report, result.options
-        if not chosen.fix or not (fixes := report.first_fixes(safe_only=chosen.fix == "safe")):
-            return False
-        if report.proof and any(c.verdict == "different" for c in report.proof.comparisons):
-            output.say(["No more fixes are applied on top of that one."])
-            return False
-        if (rounds := again.rounds_left if again else MAX_ROUNDS) == 0:
-            output.say([f"Stopped after {MAX_ROUNDS} rounds of fixes."])
-            return False
-        if not hosts.can_run_again(self.shell, report.source(report.cell).text):
-            new = {n: Source(text, n) for n, text in report.fixed_cells(fixes).items()}
-            self._hand_over({n: report.source(n) for n in new}, new, result)
-            output.say([_AWAITS])
-            return False
-        applied = again.applied if again and again.applied else Applied()
-        second = self._apply(result, fixes, Again(chosen, rounds - 1, applied), agreed=False)
-        if second is None:
-            return False
-        # The cell now stands for its fixed self: Run All goes on if that succeeded.
-        outcome.error_in_exec = second.error_in_exec
-        self.shell.last_execution_succeeded = second.success
-        if again is None:
-            self._hand_over(applied.old, applied.new, result)
-        return True
+    def _results_in_use(self) -> list[Any]:
+        """Those that an undo would make current again."""
+        return [each.result for each in self.newest_fix.rounds[:1]] if self.newest_fix else []
 
-    def _hand_over(self, old: dict[int, Source], new: dict[int, Source], result: Result) -> None:
-        waiting, number = dict(new), result.report.cell
-        whole_cell = self.cells.running and self.cells.running[0].store_history
-        if (
-            number in waiting
-            and whole_cell
-            and hosts.rewrite_running_cell(self.shell, waiting[number].text)
-        ):
-            del waiting[number]
-            output.say(["This cell now holds the fixed code. `%tfcheck undo` takes the fix back."])
-        self._rewrite(old, waiting, _UNCHANGED)
+    # One transaction
 
-    def _rewrite(self, old: dict[int, Source], new: dict[int, Source], remark: str) -> None:
-        for number, source in new.items():
-            output.hand_over(source, remark, old[number], self.cells.editor_cell(number))
-
-    def _apply(self, result: Result, fixes: Sequence[Fix], again: Again, agreed: bool) -> Any:
-        """IPython's result of running the fixed cell, or None if the fixes were refused."""
-        try:
-            output.say(self._prepare(result, fixes, again.applied or Applied(), agreed))
-        except RefusedError as error:
-            output.say([str(error), *([_PROCEED] if isinstance(error, Question) else [])])
-            return None
-        return self._run_again(result, again)
-
-    def _prepare(
-        self, result: Result, fixes: Sequence[Fix], applied: Applied, agreed: bool
-    ) -> list[str]:
-        self._asked = None
+    def _prepare(self, request: Request) -> tuple[Round, list[str]]:
+        """Gets the kernel ready for the run. Also returns what to tell the user."""
+        self._withdraw_awaited()
+        self.asked, fixes = None, request.fixes
         if files := [file for fix in fixes for file in fix.files]:
             raise RefusedError(f"Not applied: tfcheck does not write to {files[0]}.")
+        refusal = "Not applied" if fixes else "Not run"
         try:
-            told = applying.apply(self.shell, self.cells, result, fixes, applied, agreed)
+            if request.objection and request.reruns and not request.agreed:
+                raise NeedsConsent(f"it was tried and taken back, since {request.objection}")
+            return applying.apply(
+                self.shell, self.cells, request.result, fixes, request.agreed, request.reruns
+            )
         except NeedsConsent as reason:
-            self._asked = result, fixes
-            raise Question(f"Not applied yet: {reason}.") from None
+            self.asked = request
+            raise Question(f"{refusal} yet: {reason}.") from None
         except ChangedCellError as error:
-            raise RefusedError(f"Not applied: {error} Check the cell again.") from None
+            raise RefusedError(f"{refusal}: {error} Check the cell again.") from None
         except Exception as error:
             logging.getLogger("tfdebug_ext").debug("a fix was refused", exc_info=error)
             raise RefusedError(
-                f"Not applied, and nothing was changed: the edited code raised {error!r}."
+                f"{refusal}, and nothing was changed: the edited code raised {error!r}."
             ) from None
-        self._applied = applied
-        return told
 
-    def _run_again(self, result: Result, again: Again) -> Any:
-        source = self._checked(result)
-        self._again = again
-        self.cells.expect(source)
+    def _judge(self, again: Again | None, result: Result, error: BaseException | None) -> None:
+        """Call when the run that follows a fix has ended."""
+        if not (again and again.round and (trial := again.round.trial)):
+            return
+        again.round.trial = None
         try:
+            again.proof = trial.proof(result, error, progress.step)
+        except Exception as fault:
+            note = f"The fix could not be judged: {own_fault(fault)}."
+            result.report = replace(result.report, notes=(*result.report.notes, note))
+        if again.round.fixes:
+            result.report = replace(result.report, proof=again.proof)
+        else:
+            again.proof = None  # A run on the GPU is there to show what goes wrong on it.
+        result.follows = again.applied.status
+
+    def _settle(self, again: Again | None, effects: Effects | None) -> bool:
+        """Keeps the fix that this run followed, or takes it back and returns True."""
+        if not (again and again.round and again.request):
+            return False
+        made, request, proof = again.round, again.request, again.proof
+        if effects and effects.changes:
+            made.steps.append(effects.changes)
+        if not (proof and proof.worse) or (request.agreed and request.objection):
+            self._keep_fix(again.applied, made)
+            return False
+        left = made.take_back()
+        result = request.result
+        result.taken_back[frozenset(fix.key for fix in made.fixes)] = proof.worse
+        proof = Proof(comparisons=proof.comparisons, worse=proof.worse, taken_back=True)
+        result.report, self.asked = replace(result.report, proof=proof), request
+        self._restate(result, shows=again.is_front_ends)
+        told = [] if again.is_front_ends else list(wording.proof_lines(proof))
+        if told := told + _not_put_back(left):
+            output.say(told)
+        if again.is_front_ends:
+            self._rewrite({n: t[::-1] for n, t in made.texts.items()}, _RESTORED)
+        return True
+
+    def _keep_fix(self, applied: Applied, made: Round) -> None:
+        applied.add(self.shell, made)
+        self.newest_fix = applied
+
+    def _abandon(self) -> None:
+        """Call if the run that was to follow a fix never began."""
+        again, self._again = self._again, None
+        if again and again.round:
+            again.round.take_back()
+
+    def _attempt(self, request: Request, again: Again) -> Any:
+        """Returns IPython's result of running the fixed cell, or None if the fixes were refused."""
+        try:
+            again.round, told = self._prepare(request)
+        except RefusedError as error:
+            _refuse(error, request)
+            return None
+        source = self.cells.current(request.result.report.source(request.result.report.cell))
+        self._again, again.request = again, request
+        try:
+            if told:
+                output.say(told)
+            self.cells.expect(source)
             return self.shell.run_cell(source.text, store_history=False)
         finally:
-            self._again = None
+            self._abandon()
 
-    def _is_ready(self, result: Result) -> bool:
-        """Some front ends deliver a click while a cell runs."""
-        source = result.report.source(result.report.cell)
-        if self.cells.running:
-            output.say(["A cell is running. Try again when it has finished."])
-        elif not hosts.can_run_again(self.shell, source.text):
+    # --fix and --fix-all
+
+    def _fix_unattended(self, result: Result, earlier: Again | None, outcome: Any) -> bool:
+        """One round. True if a fix was kept, so that the cell now stands for its fixed self."""
+        report, chosen = result.report, result.options
+        applied, passed_over = (
+            (earlier.applied, earlier.passed_over) if earlier else (Applied(), set())
+        )
+        if not chosen.fix or not (fixes := report.first_fixes(chosen.fix == "safe", passed_over)):
+            return False
+        if len(applied.rounds) == MAX_ROUNDS:
+            output.say([f"Stopped after {MAX_ROUNDS} rounds of fixes."])
+            return False
+        if not hosts.can_run_again(self.shell, report.source(report.cell).text):
+            new = report.fixed_cells(fixes)
+            self._hand_over(
+                {n: (report.source(n), Source(new[n], n)) for n in new}, result, outcome
+            )
             output.say([_AWAITS])
-        else:
-            return True
+            return False
+        while fixes and len(passed_over) < MAX_TAKEN_BACK:
+            again = Again(chosen, applied=applied, passed_over=passed_over)
+            if (second := self._attempt(Request(result, fixes), again)) is None:
+                return False
+            if again.round in applied.rounds:
+                # Run All goes on if the fixed cell succeeded.
+                outcome.error_in_exec = second.error_in_exec
+                self.shell.last_execution_succeeded = second.success
+                if earlier is None:
+                    self._hand_over(applied.texts, result, outcome)
+                return True
+            self.shell.last_execution_succeeded = outcome.success
+            if not isinstance(second.error_in_exec, Exception | None):
+                return False
+            # Any of several fixes may be to blame, so they go one at a time from here on.
+            passed_over.add(fixes[0].key if len(fixes) == 1 else tuple(fix.key for fix in fixes))
+            fixes = report.first_fixes(chosen.fix == "safe", passed_over)[:1]
+        output.say([_PROCEED])
         return False
+
+    def _hand_over(
+        self, texts: dict[int, tuple[Source, Source]], result: Result, outcome: Any
+    ) -> None:
+        waiting, number = dict(texts), result.report.cell
+        is_whole_cell = self.cells.running and self.cells.running[0].store_history
+        # A host takes no new text from a cell that has failed.
+        if number in waiting and is_whole_cell and outcome.success:
+            old, new = waiting[number]
+            if hosts.rewrite_running_cell(self.shell, new.text):
+                del waiting[number]
+                output.rewritten(old, new, _UNCHANGED, self.cells.editor_cell(number))
+        self._rewrite(waiting, _UNCHANGED)
+
+    def _rewrite(self, texts: dict[int, tuple[Source, Source]], remark: str) -> None:
+        for number, (old, new) in texts.items():
+            output.hand_over(old, new, remark, self.cells.editor_cell(number))
+
+    # Buttons and the line magic
 
     def apply_and_rerun(
         self, result: Result, fixes: Sequence[Fix], agreed: bool = False
     ) -> Applied | None:
-        return self._apply_once(result, fixes, agreed) if self._is_ready(result) else None
+        return self.carry_out(Request(result, fixes, agreed))
 
-    def is_asking(self, result: Result) -> bool:
-        return self._asked is not None and self._asked[0] is result
+    def apply_without_running(self, result: Result, fixes: Sequence[Fix]) -> Applied | None:
+        return self._carry_out(Request(result, fixes, reruns=False))
+
+    def carry_out(self, request: Request) -> Applied | None:
+        """For a click, which some front ends deliver while a cell runs."""
+        if self.cells.running:
+            output.say(["A cell is running. Try again when it has finished."])
+            return None
+        return self._carry_out(request)
 
     def proceed(self) -> None:
         """Apply the fix that asked first."""
-        if self._asked is None:
+        if self.asked is None:
             output.say(["No fix is waiting for your consent."])
-        elif hosts.can_run_again(self.shell, self._checked(self._asked[0]).text):
-            self._apply_once(*self._asked, agreed=True)
+        else:
+            self._carry_out(replace(self.asked, agreed=True))
+
+    def _carry_out(self, request: Request) -> Applied | None:
+        report, again = request.result.report, Again(request.options)
+        if not request.reruns:
+            try:
+                output.say(self._edit(request, again.applied))
+            except RefusedError as error:
+                _refuse(error, request)
+        elif hosts.can_run_again(self.shell, report.source(report.cell).text):
+            self._attempt(request, again)
         else:
             output.say([_AWAITS])
+        self._rewrite(again.applied.texts, _UNCHANGED)
+        return again.applied if again.applied.rounds else None
 
-    def _checked(self, result: Result) -> Source:
-        return self.cells.current(result.report.source(result.report.cell))
-
-    def _apply_once(self, result: Result, fixes: Sequence[Fix], agreed: bool) -> Applied | None:
-        applied = Applied()
-        again = Again(replace(result.options, fix=None), 0, applied)
-        if self._apply(result, fixes, again, agreed) is None:
-            return None
-        self._rewrite(applied.old, applied.new, _UNCHANGED)
-        return applied
-
-    def rerun_on_gpu(self, result: Result) -> None:
-        if self._is_ready(result):
-            chosen = replace(result.options, device="GPU:0", fix=None)
-            self._run_again(result, Again(chosen, 0, None))
+    def _edit(self, request: Request, applied: Applied) -> list[str]:
+        made, told = self._prepare(request)
+        self._keep_fix(applied, made)
+        return [*told, _NOT_RUN]
 
     def undo(self, applied: Applied | None = None) -> bool:
         """Take back the newest fix, provided that it is `applied` if that is given."""
         try:
-            applied = self.take_back(applied)
+            applied, told = self.take_back(applied)
         except RefusedError as error:
             output.say([str(error)])
             return False
-        output.say([UNDONE])
-        self._rewrite(applied.new, applied.old, "read as follows before the fix")
+        output.say(told)
+        self._rewrite({n: texts[::-1] for n, texts in applied.texts.items()}, _RESTORED)
         return True
 
-    def take_back(self, applied: Applied | None) -> Applied:
-        if self._applied is None or applied not in (None, self._applied):
+    def take_back(self, applied: Applied | None) -> tuple[Applied, list[str]]:
+        self._withdraw_awaited()
+        if self.newest_fix is None or applied not in (None, self.newest_fix):
             raise RefusedError(
                 "Only the newest fix can be undone." if applied else "There is no fix to undo."
             )
-        applied, self._applied, self._awaited = self._applied, None, None
-        applied.undo.close()
-        return applied
+        applied, self.newest_fix = self.newest_fix, None
+        spared, left = applied.undo(self.shell)
+        told = ["Undone: the code, and what its run changed, are as they were before."]
+        if spared:
+            told.append(f"Left as they are, since later cells have changed them: {names(spared)}.")
+        return applied, told + _not_put_back(left)
 
     # For a front end that rewrites and runs the cell itself
 
-    @property
-    def newest_fix(self) -> Applied | None:
-        return self._applied
-
-    def await_fixed(
-        self, result: Result, fixes: Sequence[Fix], agreed: bool
-    ) -> tuple[Applied, list[str]]:
-        """Prepare the kernel as for any fix. Also returns what to tell the user."""
-        applied, old = Applied(run=result.run), result.report.source(result.report.cell)
-        told = self._prepare(result, fixes, applied, agreed)
-        again = Again(replace(result.options, fix=None), 0, applied, replaces=old)
-        self._awaited = applied.new.get(old.cell or 0, old).hash, again
-        return applied, told
+    def await_fixed(self, request: Request) -> tuple[dict[int, Source], list[str]]:
+        """Prepares the kernel as for any fix. Returns the new texts, and what to tell the user."""
+        again = Again(request.options, request=request, is_front_ends=True)
+        if request.reruns:
+            again.round, told = self._prepare(request)
+            texts = again.round.texts
+            report = request.result.report
+            self._awaited = self.cells.current(report.source(report.cell)).hash, again
+        else:
+            told, texts = self._edit(request, again.applied), again.applied.texts
+        return {number: new for number, (_, new) in texts.items()}, told
 
     def await_check(self, text: str, on_gpu: bool) -> None:
         """Check this cell when it next runs, whether or not it starts with the magic."""
-        self._awaited = None
+        self._withdraw_awaited()
         if on_gpu:
             magic = text.lstrip().partition("\n")[0] if is_checked(text) else ""
             chosen = options.parse(magic.removeprefix("%%tfcheck"))
-            again = Again(replace(chosen, device="GPU:0", fix=None), 0, None)
-            self._awaited = source_hash(text), again
+            self._awaited = source_hash(text), Again(replace(chosen, device="GPU:0", fix=None))
         elif not is_checked(text):
-            self._awaited = source_hash(text), Again(Options(), 0, None, retrace=False)
+            self._awaited = source_hash(text), Again(Options(), retrace=False)
+
+    def cancel_awaited(self) -> bool:
+        """Takes back a fix whose run has not begun. False if there is none."""
+        is_waiting = bool(self._awaited and self._awaited[1].request)
+        self._withdraw_awaited()
+        return is_waiting
+
+    def _withdraw_awaited(self) -> None:
+        awaited, self._awaited = self._awaited, None
+        if awaited and awaited[1].round:
+            awaited[1].round.take_back()
+
+    def _meet_awaited(self, source: Source) -> None:
+        """Call when a cell starts. No other cell may run on state that has been wound back."""
+        if self._awaited is None:
+            return
+        wanted, again = self._awaited
+        if wanted != source.hash:
+            if again.round:
+                again.round.take_back()
+                again.round = None
+            return
+        self._awaited = None
+        try:
+            if again.request and not again.round:
+                again.round = self._prepare_again(again.request, source)
+            self._again = again
+        except RefusedError as error:
+            assert again.request
+            report, new = (
+                again.request.result.report,
+                again.request.result.report.fixed_cells(again.request.fixes),
+            )
+            self._restate(again.request.result, shows=True)
+            self._rewrite({n: (Source(new[n], n), report.source(n)) for n in new}, _RESTORED)
+            hosts.refuse_running_cell(self.shell, f"Another cell ran first. {error}")
+
+    def _prepare_again(self, request: Request, running: Source) -> Round:
+        """The cell that is starting has the fixed text, which is no edit of the user's."""
+        report = request.result.report
+        self.cells.revise(running, old := replace(report.source(report.cell), cell=running.cell))
+        made = self._prepare(request)[0]
+        self.cells.revise(old, running)
+        return made
+
+
+def _refuse(error: RefusedError, request: Request) -> None:
+    ways = [_PROCEED, *([_EDIT] if request.reruns and request.fixes else [])]
+    output.say([str(error), *(ways if isinstance(error, Question) else ())])
+
+
+def _not_put_back(things: Sequence[str]) -> list[str]:
+    return [f"Not put back: {', '.join(things[:8])}."] if things else []
 
 
 def is_checked(raw_cell: str) -> bool:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import ast
 import asyncio
 import builtins
 import html
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
+
+from IPython.core.error import InputRejected
 
 REPORT_MIME = "application/vnd.tfdebug-ext.report+json"
 BUTTONS_MIME = "application/vnd.tfdebug-ext.buttons+json"
@@ -33,10 +36,23 @@ def rewrite_running_cell(shell: Any, text: str) -> bool:
     if not has_front_end(shell) or in_colab():
         return False
     # Without `clear_output`, classic Notebook wipes the report along with the old text.
-    shell.payload_manager.write_payload(
-        {"source": "set_next_input", "text": text, "replace": True, "clear_output": False}
-    )
+    payload = {"source": "set_next_input", "text": text, "replace": True, "clear_output": False}
+    # The JupyterLab extension drops a payload with this mark, which would overwrite new typing.
+    shell.payload_manager.write_payload(payload | {"tfcheck": True})
     return True
+
+
+def refuse_running_cell(shell: Any, reason: str) -> None:
+    """Call when a cell starts. IPython then shows the reason, and runs none of the cell."""
+
+    class Refusal(ast.NodeTransformer):
+        def visit(self, node: ast.AST) -> NoReturn:
+            shell.ast_transformers.remove(self)
+            error = InputRejected(reason)
+            error._render_traceback_ = lambda: [reason]
+            raise error
+
+    shell.ast_transformers.append(Refusal())
 
 
 def add_cell_button(text: str) -> str:

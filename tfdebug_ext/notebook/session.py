@@ -5,12 +5,11 @@ from __future__ import annotations
 import contextlib
 import sys
 import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
-from IPython.core.error import UsageError
+from IPython.core.error import InputRejected, UsageError
 
-from tfdebug_ext.model.faults import own_fault
 from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.source import Source
 from tfdebug_ext.notebook import hosts, options
@@ -19,10 +18,10 @@ from tfdebug_ext.notebook.fixing import MAX_ROUNDS, Fixer, is_checked
 from tfdebug_ext.notebook.options import Options
 from tfdebug_ext.notebook.ui import output
 from tfdebug_ext.repair import applying
-from tfdebug_ext.repair.bindings import Bindings
-from tfdebug_ext.repair.cells import user_names
 
 MAX_RESULTS = 100
+MAX_HOLDING = 4
+SMALL_BYTES = 32 * 2**20
 _last_report: Report | None = None
 
 
@@ -39,7 +38,6 @@ def remember(report: Report) -> None:
 class _Running:
     check: Check
     info: Any
-    bindings: Bindings | None
     began: float = field(default_factory=time.perf_counter)
     error: Any = None
     """The `exc_info` whose traceback IPython was about to show."""
@@ -52,49 +50,44 @@ class Session(Fixer):
         self._result: Result | None = None
         self.results: dict[str, Result] = {}
         """Those that a notebook may still be showing, by `Result.run`."""
+        self.keeps_results = False
+        """Whether every run is to be comparable with another, as the command line needs."""
+        self._holding: list[Result] = []
+        """Those that still have their old values and results."""
         self._hooks = contextlib.ExitStack()
+
+    @property
+    def newest_result(self) -> Result | None:
+        return self._result
 
     def cell_started(self, info: Any) -> None:
         self.cells.started(info)
-        if self._result and self._result.observed:
-            self._result.observed.loosen()  # The cell may `del` a model to free its memory.
         if self._running or not (running := self.cells.running):
             return
-        if self._awaited and self._awaited[0] == running[1].hash:
-            self._again, self._awaited = self._awaited[1], None
-            if (applied := self._again.applied) and (old := self._again.replaces):
-                # After an undo the old report is current again, though its cell has run since.
-                applied.undo.callback(self.cells.revise, replace(old, cell=running[1].cell))
+        if not self._again:
+            self._meet_awaited(running[1])
+        for result in self._holding:
+            if result.observed:
+                result.observed.loosen()  # The cell may `del` a model to free its memory.
         if self._again and not is_checked(info.raw_cell):
             self.begin("")
 
     def begin(self, line: str) -> None:
         """The first statement of a checked cell."""
-        chosen = self._again.options if self._again else options.parse(line)
+        again = self._again
+        chosen = again.options if again else options.parse(line)
         if self._running is not None:
             return  # A check inside a check: the outer one sees everything.
         if (running := self.cells.running) is None:
             raise UsageError(
                 "%%tfcheck needs a cell of its own, run after `%load_ext tfdebug_ext`."
             )
-        if self._result and not chosen.quiet:
-            applying.release(self._result)
-            self._asked = None
-        check = Check(self.shell, self.cells, running[1], chosen)
-        self._running = _Running(check, running[0], self._bindings(running[1]))
+        check = Check(self.shell, self.cells, running[1], chosen, keeps_results=self.keeps_results)
+        self._running = _Running(check, running[0])
         self._hold_back_traceback(self._running)
-        check.start(retrace=self._again is not None and self._again.retrace)
-        if self._again and self._again.applied and (trial := self._again.applied.trial):
-            self._hooks.callback(trial.witness.stop)
-            trial.witness.start()
+        made = again and again.round
+        check.start(retrace=bool(again and again.retrace), trial=made.trial if made else None)
         self._running.began = time.perf_counter()
-
-    def _bindings(self, source: Source) -> Bindings | None:
-        try:
-            return Bindings(source, user_names(self.shell))
-        except Exception as fault:
-            own_fault(fault)
-            return None
 
     def _hold_back_traceback(self, running: _Running) -> None:
         """Whether to fold the traceback is known only once the cell has been diagnosed."""
@@ -131,6 +124,12 @@ class Session(Fixer):
         info = getattr(outcome, "info", None)
         try:
             ours = self._running is not None and (outcome is None or info is self._running.info)
+            if (
+                info is not None
+                and not ours
+                and isinstance(outcome.error_before_exec, InputRejected)
+            ):
+                return
             invalid = info is not None and outcome.error_before_exec is not None
             if ours and not invalid:
                 self._finish(outcome)
@@ -138,7 +137,7 @@ class Session(Fixer):
                 quiet = ours and self._running is not None and self._running.check.quiet
                 if ours or self._running is None:
                     self.close()
-                    self._again = None
+                    self._abandon()
                 if quiet:
                     return
                 source = (self.cells.running or (None, Source("")))[1]
@@ -154,26 +153,24 @@ class Session(Fixer):
     def _finish(self, outcome: Any) -> None:
         running, again, self._again = self.close(), self._again, None
         assert running
-        report, ran_again, seconds = None, False, time.perf_counter() - running.began
+        report, is_superseded, seconds = None, False, time.perf_counter() - running.began
+        error = outcome and outcome.error_in_exec
         try:
-            result = running.check.finish(error := outcome and outcome.error_in_exec)
-            if result.silent:
+            try:
+                result = running.check.finish(error)
+                result.seconds = seconds
+                self._judge(again, result, error)
+            finally:
+                is_superseded = self._settle(again, running.check.effects)
+            if result.silent or is_superseded:
                 return
-            result.seconds = seconds
-            if result.checkpoint and (bindings := running.bindings):
-                bindings.keep_changed(self.shell.user_ns)
-                result.bindings = bindings
-                result.changed = tuple(dict.fromkeys((*result.changed, *bindings.changed)))
-                result.not_restorable += tuple(bindings.too_large)
-            if again and again.applied:
-                self._prove(result, again.applied, error)
             self._publish(result)
             report = result.report
-            ran_again = self._fix_unattended(result, again, outcome)
+            is_superseded = self._fix_unattended(result, again, outcome)
         finally:
-            if running.error and not ran_again:
+            if running.error and not is_superseded:
                 output.show_error(self.shell, running.error, report)
-        if not ran_again:
+        if not is_superseded:
             self._show_buttons(result)
 
     def present(self, result: Result) -> None:
@@ -189,13 +186,26 @@ class Session(Fixer):
             Buttons(self, result).show()
 
     def _publish(self, result: Result) -> None:
-        if self._result and self._result is not result:
-            applying.release(self._result)
-        self._result = result
         result.report = applying.with_plans(self.shell, self.cells, result)
+        self._restate(result, shows=True)
+
+    def _restate(self, result: Result, shows: bool) -> None:
+        self._result = result
         remember(result.report)
         self._keep(result)
-        output.show_report(self.shell, self.cells, result)
+        self._release_older(result)
+        if shows:
+            output.show_report(self.shell, self.cells, result)
+
+    def _release_older(self, newest: Result) -> None:
+        """Of the earlier runs, only a few small ones can still be put back and compared."""
+        older = [result for result in self._holding if result is not newest]
+        in_use = self._results_in_use()
+        small = [result for result in older if result.size <= SMALL_BYTES][-MAX_HOLDING:]
+        self._holding = [*(r for r in older if r in small or r in in_use), newest]
+        for result in older:
+            if result not in self._holding:
+                result.release()
 
     def _keep(self, result: Result) -> None:
         """A cell shows at most one report for each round, so its older results can go."""

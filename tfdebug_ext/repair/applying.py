@@ -1,10 +1,9 @@
-"""Gets the kernel that failed ready for the fixed cell, and says beforehand what that takes."""
+"""Gets the kernel ready for the fixed cell, and says beforehand what that takes."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tfdebug_ext.model.faults import own_fault
@@ -14,9 +13,10 @@ from tfdebug_ext.model.source import Source
 from tfdebug_ext.model.words import names
 from tfdebug_ext.repair.cell_run import CellRun
 from tfdebug_ext.repair.cells import Cells, user_names
-from tfdebug_ext.repair.verify import Trial
+from tfdebug_ext.repair.undoing import Round
 
 if TYPE_CHECKING:
+    from tfdebug_ext.repair.effects import Rollback
     from tfdebug_ext.repair.plan import Kernel, Plan
 
 MAX_PLANS = 12
@@ -25,37 +25,6 @@ MAX_PLANS = 12
 
 class NeedsConsent(Exception):
     """Its text says what the fix would lose or repeat. Nothing has been changed."""
-
-
-@dataclass(eq=False)
-class Applied:
-    """One or more rounds of fixes, which are undone together."""
-
-    old: dict[int, Source] = field(default_factory=dict)
-    new: dict[int, Source] = field(default_factory=dict)
-    undo: ExitStack = field(default_factory=ExitStack)
-    run: str | None = None
-    """The report whose fixes these are, where a front end asked for them."""
-    rounds: list[dict[str, Any]] = field(default_factory=list)
-    """What the notebook's names meant before each round, a trained model perhaps."""
-    trial: Trial | None = None
-    """Of the round whose run has not yet ended."""
-    settle: list[Callable[[], None]] = field(default_factory=list)
-
-    def replaced(self, shell: Any) -> dict[str, Any]:
-        now = user_names(shell)
-        return {name: old for name, old in self.rounds[0].items() if now.get(name) is not old}
-
-    def run_ended(self, shell: Any) -> None:
-        from tfdebug_ext.runtime.state import dead_tensors
-
-        while self.settle:
-            self.settle.pop()()
-        for before in self.rounds:
-            now = user_names(shell)
-            dead_tensors.forget_replaced(
-                {n: v for n, v in before.items() if now.get(n) is not v}, now
-            )
 
 
 def with_plans(shell: Any, cells: Cells, result: CellRun) -> Report:
@@ -68,10 +37,12 @@ def with_plans(shell: Any, cells: Cells, result: CellRun) -> Report:
         from tfdebug_ext.repair.plan import Kernel
 
         kernel, plans = Kernel(shell, cells, report.source(report.cell)), {}
-        restored = _can_restore(shell, result)
+        rollback = _rollback(shell, result)
+        state = [f"Ask first: {question}." for question in rollback.questions]
+        state += _put_back(result, "this run") if rollback.is_possible else ()
         for fix in fixes[:MAX_PLANS]:
-            plan = _plan(kernel, result, [fix], restored)
-            plans[fix] = (*_about_state(result, restored), *(plan.words() if plan else ()))
+            plan = _plan(kernel, result, [fix], rollback.is_possible)
+            plans[fix] = (*state, *(plan.words() if plan else ()))
     except Exception as fault:
         return replace(report, notes=(*report.notes, f"No plan was made: {own_fault(fault)}."))
     findings = (
@@ -79,6 +50,24 @@ def with_plans(shell: Any, cells: Cells, result: CellRun) -> Report:
         for finding in report.findings
     )
     return replace(report, findings=tuple(findings))
+
+
+def _rollback(shell: Any, result: CellRun) -> Rollback:
+    from tfdebug_ext.repair.effects import Rollback
+
+    if result.effects is None:
+        unknown = "what this run changed is not known"
+        return Rollback(
+            False, [f"{unknown}, so the fixed cell would go on from there"], set(), [unknown]
+        )
+    return result.effects.rollback(shell)
+
+
+def _put_back(result: CellRun, run: str) -> Iterator[str]:
+    if result.effects and (changed := result.effects.worked_on):
+        again = " The fixed cell does that work again; Undo brings it back."
+        run, again = ("the failed run", "") if result.failed else (run, again)
+        yield f"Put back as before {run}: {names(changed)}.{again}"
 
 
 def _plan(kernel: Kernel, result: CellRun, fixes: Sequence[Fix], restored: bool) -> Plan | None:
@@ -89,90 +78,91 @@ def _plan(kernel: Kernel, result: CellRun, fixes: Sequence[Fix], restored: bool)
     edits = [
         CellEdit(old, Source(text, number), Source(layers_only.get(number, old.text), number))
         for number, text in report.fixed_cells(fixes).items()
-        if number != report.cell and (old := report.source(number))
+        if (number != report.cell or not kernel.reruns) and (old := report.source(number))
     ]
-    keys = (change.layer for fix in fixes for change in fix.layer_changes)
-    layers = [layer for key in keys if (layer := result.layers.get(key)) is not None]
-    return Plan(kernel, edits, layers, restored) if edits else None
+    return (
+        Plan(kernel, edits, [layer for layer, _ in _layers(result, fixes)], restored)
+        if edits
+        else None
+    )
+
+
+def _layers(result: CellRun, fixes: Sequence[Fix]) -> list[tuple[Any, str]]:
+    """Returns each built layer that the fixes change, with its change."""
+    changes = (change for fix in fixes for change in fix.layer_changes)
+    return [(result.layers[c.layer], c.change) for c in changes if c.layer in result.layers]
 
 
 def apply(
-    shell: Any, cells: Cells, result: CellRun, fixes: Sequence[Fix], applied: Applied, agreed: bool
-) -> list[str]:
-    """All of it, or nothing. Returns what to tell the user."""
-    from tfdebug_ext.repair.plan import Kernel
-    from tfdebug_ext.runtime.state import dead_tensors, transaction
+    shell: Any, cells: Cells, result: CellRun, fixes: Sequence[Fix], agreed: bool, reruns: bool
+) -> tuple[Round, list[str]]:
+    """All of it, or nothing. Also returns what to tell the user.
 
+    Unless the cell `reruns`, its own code is edited in place too, and its work stays.
+    """
     report = result.report
-    fixed = report.fixed_cells(fixes)
-    for number in (*fixed, report.cell):
+    for number in (*report.fixed_cells(fixes), report.cell):
         if cells.was_edited(report.source(number)):
             raise ChangedCellError(f"In [{number}] has changed since this report was made.")
-    told, before = [f"Applied: {fix.title}." for fix in fixes], user_names(shell)
-    with ExitStack() as undo:
-        undo.callback(_rebind, shell, before)
-        restored = _can_restore(shell, result)
-        if restored and result.checkpoint and (redo := result.checkpoint.restore()):
-            undo.callback(redo)
-        if restored and result.bindings:
-            undo.callback(result.bindings.restore(shell.user_ns))
-        told += _about_state(result, restored, done=True)
-        trial = Trial(shell, result, fixes)
-        plan = _plan(Kernel(shell, cells, report.source(report.cell)), result, fixes, False)
-        if plan and not agreed and (questions := plan.questions()):
-            raise NeedsConsent("; ".join(questions))
-        told += (line for line in (plan.words() if plan else ()) if not line.startswith("Ask"))
-        for change in (change for fix in fixes for change in fix.layer_changes):
-            if (layer := result.layers.get(change.layer)) is not None:
-                undo.callback(transaction.change_layer(layer, change.change))
-        if plan and (lost := plan.run(undo)):
-            if not agreed:
-                raise NeedsConsent(f"it would lose {', '.join(lost)}")
-            told = [line for line in told if not line.startswith("Existing")]
-            told.append(f"Lost, unless you undo the fix: {', '.join(lost)}.")
-        if dead := dead_tensors.clear_dead_tensors(user_names(shell), shell.user_ns):
-            told.append(f"Cleared the dead graph tensors in {names(dead[:8])}.")
-        for number, text in fixed.items():
-            old, applied.new[number] = report.source(number), Source(text, cell=number)
-            cells.revise(applied.new[number])
-            undo.callback(cells.revise, old)
-            applied.old.setdefault(number, old)
-        applied.undo.push(undo.pop_all())
-    applied.trial = trial
-    applied.rounds.append(before)
-    if restored and result.checkpoint:
-        applied.settle.append(result.checkpoint.settle)
-    release(result)
-    return told
+    rollback = _rollback(shell, result) if reruns else None
+    if rollback and rollback.questions and not agreed:
+        raise NeedsConsent("; ".join(rollback.questions))
+    made, told = Round(shell, result, fixes), [f"Applied: {fix.title}." for fix in fixes]
+    try:
+        if rollback:
+            told += _roll_back(shell, cells, made, rollback)
+        told += _edit(shell, cells, made, agreed, reruns)
+    except BaseException:
+        made.take_back()
+        raise
+    return made, told
 
 
-def release(result: CellRun) -> None:
-    """Let go of the weights, values and graphs that were kept for its fixes."""
-    result.checkpoint = result.bindings = None
-    if result.observed:
-        result.observed.release()
+def _roll_back(shell: Any, cells: Cells, made: Round, rollback: Rollback) -> list[str]:
+    from tfdebug_ext.repair.verify import Trial
+    from tfdebug_ext.runtime.state import dead_tensors
 
-
-def _rebind(shell: Any, before: dict[str, Any]) -> None:
-    shell.user_ns.update(before)
-
-
-def _can_restore(shell: Any, result: CellRun) -> bool:
-    """Not once later work has built on what the run left."""
-    checkpoint, bindings = result.checkpoint, result.bindings
-    is_current = checkpoint is not None and checkpoint.is_current()
-    return is_current and (bindings is None or bindings.is_current(shell.user_ns))
-
-
-def _about_state(result: CellRun, restored: bool, done: bool = False) -> Iterator[str]:
-    if result.changed and not restored:
-        yield f"The earlier run changed {names(result.changed)}; this one goes on from there."
-    elif result.changed:
-        run = "the failed run" if result.failed else "the earlier run" if done else "this run"
-        again = (
-            "" if result.failed else " The fixed cell does that work again; Undo brings it back."
+    result = made.result
+    made.trial = Trial(shell, cells, result, made.fixes, rollback.doubts)
+    if not (rollback.is_possible and result.effects and result.effects.changes):
+        return ["Nothing was put back: the cell goes on from where things stand."] * bool(
+            rollback.questions
         )
-        yield f"Put back as before {run}: {names(result.changed)}.{again}"
-    built = result.checkpoint.trained_from_nothing() if result.checkpoint else ()
-    if left := (*result.not_restorable, *built):
-        yield f"Not put back, so the fixed cell goes on from there: {names(left)}."
+    handles = dead_tensors.variable_handles(user_names(shell))
+    made.steps.append(result.effects.changes.revert(rollback.spared))
+    dead_tensors.forget_stale(user_names(shell), (), handles)
+    return list(_put_back(result, "the earlier run"))
+
+
+def _edit(shell: Any, cells: Cells, made: Round, agreed: bool, reruns: bool) -> list[str]:
+    """Gives the live objects the fixed code."""
+    from tfdebug_ext.repair.plan import Kernel
+    from tfdebug_ext.runtime.state import built_objects, dead_tensors
+    from tfdebug_ext.runtime.state.transaction import Transaction
+
+    result, report = made.result, made.result.report
+    kernel = Kernel(shell, cells, report.source(report.cell), reruns, result.stopped_at)
+    plan = _plan(kernel, result, made.fixes, False)
+    if plan and not agreed and (questions := plan.questions()):
+        raise NeedsConsent("; ".join(questions))
+    told = [line for line in (plan.words() if plan else ()) if not line.startswith("Ask")]
+    transaction = Transaction()
+    try:
+        for layer, change in _layers(result, made.fixes):
+            built_objects.change_layer(layer, change, transaction)
+        lost = plan.run(transaction, made.after_revert) if plan else []
+        if lost and not agreed:
+            raise NeedsConsent(f"it would lose {', '.join(lost)}")
+        dead = dead_tensors.clear_dead_tensors(user_names(shell), shell.user_ns, transaction)
+    finally:
+        made.steps.append(transaction.close())
+    if lost:
+        told = [line for line in told if not line.startswith("Existing")]
+        told.append(f"Lost, unless you undo the fix: {', '.join(lost)}.")
+    if dead:
+        told.append(f"Cleared the dead graph tensors in {names(dead[:8])}.")
+    for number, text in report.fixed_cells(made.fixes).items():
+        old, new = made.texts[number] = report.source(number), Source(text, cell=number)
+        cells.revise(old, new)
+        made.after_revert.callback(cells.revise, new, old)
+    return told

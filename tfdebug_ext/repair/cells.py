@@ -43,7 +43,7 @@ def _blank_lines(text: str) -> int:
 
 
 @lru_cache(maxsize=16)
-def _line_map(old: Source, new: Source) -> dict[int, int]:
+def line_map(old: Source, new: Source) -> dict[int, int]:
     matcher = difflib.SequenceMatcher(None, old.lines, new.lines, autojunk=False)
     return {
         line + 1: min(start + line - first, max(start, end - 1)) + 1
@@ -143,14 +143,23 @@ class Cells:
                 source = placed.source  # History strips the trailing newlines that the editor has.
         return self._revised.get(source.cell or 0, source)
 
-    def revise(self, source: Source) -> None:
-        assert source.cell is not None
-        self._revised[source.cell] = source
+    def revise(self, old: Source, new: Source) -> None:
+        """Gives the new text to each run of that editor cell that had the old one."""
+        assert new.cell is not None
+        own = self.editor_cell(new.cell)
+        for run in self.runs():
+            is_other_cell = own and self.editor_cell(run.cell) not in (own, None)
+            if run.cell and run.hash == old.hash and not is_other_cell:
+                self._revised[run.cell] = Source(new.text, run.cell)
+        self._revised[new.cell] = new
+
+    def runs(self) -> list[Source]:
+        """Every cell run so far, oldest first."""
+        return [self.current(source) for source, _ in self._history()]
 
     def sources(self, checked: Source) -> tuple[Source, ...]:
-        """Every cell run so far, oldest first."""
-        earlier = (self.current(source) for source, _ in self._history())
-        return (*(source for source in earlier if source.cell != checked.cell), checked)
+        """The same, with the checked one last."""
+        return (*(source for source in self.runs() if source.cell != checked.cell), checked)
 
     def others(self, checked: Source) -> list[Source]:
         """Every run so far of any other cell."""
@@ -192,7 +201,7 @@ class Cells:
             return None
         source, line = self.current(placed.source), line + placed.offset
         if source.hash != placed.source.hash:
-            line = _line_map(placed.source, source).get(line, line)
+            line = line_map(placed.source, source).get(line, line)
         return Frame(source, line, None if function.startswith(("<module", "<cell")) else function)
 
     def _place(self, filename: str) -> Placed | None:

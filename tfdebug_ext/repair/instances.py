@@ -21,7 +21,6 @@ from tfdebug_ext.runtime.objects import user_owned
 from tfdebug_ext.runtime.state import built_objects, dead_tensors
 
 MAKERS = ("__init__", "build")
-_ADDING = {"append", "extend", "insert", "add"}
 
 
 class NeedsRebuilding(Exception):
@@ -159,5 +158,5 @@ class MethodEdit:
 
 
 def _can_repeat(node: ast.stmt, program: CallGraph) -> bool:
-    adds = _ADDING & statements.calls(node) or isinstance(node, ast.AugAssign)
+    adds = statements.ADDING & statements.calls(node) or isinstance(node, ast.AugAssign)
     return not (adds or "super" in reads_of(node) or program.is_work(node))

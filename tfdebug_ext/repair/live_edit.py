@@ -11,20 +11,20 @@ import ast
 import copy
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from types import CodeType, FunctionType
 from typing import Any
 
 from tfdebug_ext.analysis.scopes import writes_of
 from tfdebug_ext.model.source import Source
 from tfdebug_ext.repair.cells import Cells
-from tfdebug_ext.repair.statements import Defined, definitions
+from tfdebug_ext.repair.reruns import TRACING
+from tfdebug_ext.repair.statements import Defined, calls, definitions
 from tfdebug_ext.runtime.objects import user_owned
 from tfdebug_ext.runtime.objects.callables import python_function
 from tfdebug_ext.runtime.objects.referrers import Function, ReferrerGraph
-from tfdebug_ext.runtime.state import built_objects, dead_tensors, weights
-
-_ABSENT = object()
+from tfdebug_ext.runtime.state import built_objects, dead_tensors, slots
+from tfdebug_ext.runtime.state.slots import ABSENT
+from tfdebug_ext.runtime.state.transaction import Transaction
 
 
 def execute(
@@ -83,15 +83,37 @@ class Redefinition:
             return True
         return _same(*([*c.bases, *c.keywords, *c.decorator_list] for c in (old, new)))
 
+    def is_in_closures_only(self) -> bool:
+        """Is the edit all in the bodies of inner functions, which this one only hands out?
+
+        The closures that exist then get their new code, and the function need not run again.
+        """
+        assert self.old
+        outlines = []
+        for node in (copy.deepcopy(self.old), copy.deepcopy(self.node)):
+            code = compile(ast.Module([node], []), "", "exec")
+            closed_over = [
+                (inner.co_qualname, inner.co_freevars) for inner in user_owned.codes(code)
+            ]
+            inner = [found for found in definitions(node) if not isinstance(found, ast.ClassDef)]
+            called = set().union(*map(calls, node.body))
+            names = [found.name for found in inner]
+            if called & (TRACING | {*names}) or len(names) != len({*names}):
+                return False
+            for found in inner:
+                found.body = []
+            outlines.append((ast.dump(node), [c for c in closed_over if c[0].count(".") <= 2]))
+        return outlines[0] == outlines[1]
+
     def members(self) -> list[ast.stmt]:
         """Those of a class that are new or changed."""
         known = set(map(ast.dump, self.old.body if self.old else ()))
         return [member for member in self.node.body if ast.dump(member) not in known]
 
-    def run(self, shell: Any, cells: Cells, undo: ExitStack) -> None:
+    def run(self, shell: Any, cells: Cells, transaction: Transaction) -> None:
         namespace, node = shell.user_ns, self.node
-        bound = namespace.get(self.name, _ABSENT)
-        is_current = not (self.functions and bound is not _ABSENT) or self._is_old(bound)
+        bound = namespace.get(self.name, ABSENT)
+        is_current = not (self.functions and bound is not ABSENT) or self._is_old(bound)
         if self.old and not self.functions and python_function(bound):
             return  # A later cell has defined the name, and nothing holds the old function.
         if self.classes and self.in_place:
@@ -99,48 +121,50 @@ class Redefinition:
             node.decorator_list = []  # They would register the new class, which nothing is of.
             for kind in self.classes:
                 execute(shell, cells, self.source, [node], namespace)
-                self._adopt_class(kind, namespace[self.name], undo)
+                self._adopt_class(kind, namespace[self.name], transaction)
             is_current = False
         else:
             execute(shell, cells, self.source, [node], namespace)
             new = namespace[self.name]
             if (function := python_function(new)) is not None:
-                self._adopt_code(function, undo)
-                is_current = is_current and not (self._is_old(bound) and adopt(bound, new, undo))
+                self._adopt_code(function, transaction)
+                is_current = is_current and not (
+                    self._is_old(bound) and adopt(bound, new, transaction)
+                )
         if not is_current:
-            rebind(namespace, self.name, bound)
+            slots.Name(namespace, self.name).write(bound)
 
     def _is_old(self, bound: Any) -> bool:
         known = (*self.classes, *self.functions)
         return any(bound is old or python_function(bound) is old for old in known)
 
-    def _adopt_class(self, old: type, new: type, undo: ExitStack) -> None:
+    def _adopt_class(self, old: type, new: type, transaction: Transaction) -> None:
         assert self.old
         before, after = ({n for m in c.body for n in writes_of(m)} for c in (self.old, self.node))
         for name in before - after:
-            _set(old, self._mangled(name), _ABSENT, undo)
+            _set(old, self._mangled(name), ABSENT, transaction)
         for name in {self._mangled(n) for member in self.members() for n in writes_of(member)}:
             member, previous = vars(new)[name], vars(old).get(name)
             if function := python_function(member):
                 _point_super_at(old, function)
-                self._adopt_code(function, undo)
-            if not adopt(previous, member, undo):
-                _set(old, name, member, undo)
+                self._adopt_code(function, transaction)
+            if not adopt(previous, member, transaction):
+                _set(old, name, member, transaction)
 
     def _mangled(self, name: str) -> str:
         private = name.startswith("__") and not name.endswith("__")
         return f"_{self.name.lstrip('_')}{name}" if private else name
 
-    def _adopt_code(self, new: FunctionType, undo: ExitStack) -> None:
+    def _adopt_code(self, new: FunctionType, transaction: Transaction) -> None:
         codes = dict(_by_name(new.__code__))
         for old in self.functions:
             code = codes.get(old.__code__.co_qualname)
             if code is None or code.co_freevars != old.__code__.co_freevars:
                 continue
-            _set(old, "__code__", code, undo)
+            _set(old, "__code__", code, transaction)
             if code is new.__code__:
-                _set(old, "__defaults__", new.__defaults__, undo)
-                _set(old, "__kwdefaults__", new.__kwdefaults__, undo)
+                _set(old, "__defaults__", new.__defaults__, transaction)
+                _set(old, "__kwdefaults__", new.__kwdefaults__, transaction)
 
     def reread(self) -> None:
         """For the layers of an edited class, and the `tf.function`s around edited functions."""
@@ -159,23 +183,11 @@ def _by_name(code: CodeType) -> Iterator[tuple[str, CodeType]]:
     return (pair for pair in named if counts[pair[0]] == 1)
 
 
-def rebind(namespace: dict[str, Any], name: str, value: Any) -> None:
-    if value is _ABSENT:
-        namespace.pop(name, None)
-    else:
-        namespace[name] = value
-
-
-def binding(namespace: dict[str, Any], name: str) -> Any:
-    """For `rebind`."""
-    return namespace.get(name, _ABSENT)
-
-
-def adopt(old: Any, new: Any, undo: ExitStack) -> bool:
+def adopt(old: Any, new: Any, transaction: Transaction) -> bool:
     """Can the old callable stay? A `tf.function` takes on the new one's code and options."""
     if type(old) is Function and type(new) is Function:
         dead_tensors.forget_traces([old])
-        undo.callback(weights.snapshot(old))
+        transaction.keep(slots.Attributes(old))
         vars(old).update(vars(new))
         return True
     if hasattr(type(old), "cache_clear"):
@@ -184,14 +196,11 @@ def adopt(old: Any, new: Any, undo: ExitStack) -> bool:
     return plain and old.__code__ is new.__code__ and not hasattr(new, "__wrapped__")
 
 
-def _set(owner: Any, name: str, value: Any, undo: ExitStack) -> None:
-    def put(value: Any) -> None:
-        delattr(owner, name) if value is _ABSENT else setattr(owner, name, value)
-
-    old = vars(owner).get(name, _ABSENT) if isinstance(owner, type) else getattr(owner, name)
-    if old is not value:
-        put(value)
-        undo.callback(put, old)
+def _set(owner: Any, name: str, value: Any, transaction: Transaction) -> None:
+    slot = slots.Attribute(owner, name) if isinstance(owner, type) else slots.Field(owner, name)
+    if slot.read() is not value:
+        transaction.keep(slot)
+        slot.write(value)
 
 
 def _point_super_at(owner: type, function: FunctionType) -> None:

@@ -17,7 +17,7 @@ from tfdebug_ext.analysis.syntax import parse
 from tfdebug_ext.model.source import Source
 from tfdebug_ext.model.words import names
 from tfdebug_ext.repair import instances, live_edit, statements
-from tfdebug_ext.repair.cells import Cells, user_names
+from tfdebug_ext.repair.cells import Cells, line_map, user_names
 from tfdebug_ext.repair.instances import MAKERS, MethodEdit, NeedsRebuilding, Refit
 from tfdebug_ext.repair.live_edit import Redefinition
 from tfdebug_ext.repair.moving import Move
@@ -25,7 +25,8 @@ from tfdebug_ext.repair.reruns import Reruns
 from tfdebug_ext.repair.statements import LOOPS, CallGraph, Defined, Statement
 from tfdebug_ext.runtime.objects import referrers as objects
 from tfdebug_ext.runtime.objects.referrers import ReferrerGraph
-from tfdebug_ext.runtime.state import built_objects, dead_tensors, weights
+from tfdebug_ext.runtime.state import built_objects, dead_tensors, slots, weights
+from tfdebug_ext.runtime.state.transaction import Transaction
 
 MAX_LISTED = 8
 _IMPORTS = (ast.Import, ast.ImportFrom)
@@ -42,19 +43,31 @@ class CellEdit:
 class Kernel:
     """What all plans for one report start from."""
 
-    def __init__(self, shell: Any, cells: Cells, checked: Source) -> None:
-        self.shell, self.cells, self.checked = shell, cells, checked
-        self._trees: dict[str, ast.Module] = {}
+    def __init__(
+        self,
+        shell: Any,
+        cells: Cells,
+        checked: Source,
+        reruns: bool = True,
+        stop: int | None = None,
+    ) -> None:
+        """Unless it `reruns`, the checked cell counts as an earlier one, up to the line `stop`."""
+        self.shell, self.cells, self.checked, self.reruns = shell, cells, checked, reruns
+        self._stop = None if reruns else stop
+        self._trees: dict[Source, ast.Module] = {}
 
     def tree(self, source: Source) -> ast.Module:
-        if source.text not in self._trees:
-            self._trees[source.text] = parse(source) or ast.Module([], [])
-        return self._trees[source.text]
+        if source not in self._trees:
+            self._trees[source] = tree = parse(source) or ast.Module([], [])
+            if self._stop and source.cell == self.checked.cell:
+                stop = line_map(self.checked, source).get(self._stop, self._stop)
+                tree.body = [node for node in tree.body if (node.end_lineno or 0) < stop]
+        return self._trees[source]
 
     @cached_property
     def live(self) -> dict[str, Any]:
         """Less the names that the checked cell is about to bind anew."""
-        body = self.tree(self.checked).body
+        body = self.tree(self.checked).body if self.reruns else []
         bound = set().union(*(s.binds for s in statements.flatten(self.checked, body)))
         doomed = bound - statements.read_first(body)
         return {n: value for n, value in user_names(self.shell).items() if n not in doomed}
@@ -65,7 +78,7 @@ class Kernel:
 
     @cached_property
     def earlier(self) -> list[Source]:
-        return self.cells.others(self.checked)
+        return self.cells.others(self.checked) if self.reruns else self.cells.runs()
 
 
 class Plan:
@@ -154,7 +167,8 @@ class Plan:
             if ast.dump(node) in covered or found.old is None:
                 continue
             if not isinstance(node, ast.ClassDef):
-                self._factories.add(node.name)
+                if not found.is_in_closures_only():
+                    self._factories.add(node.name)
             elif not found.in_place:
                 self._rebound.add(node.name)
                 self._factories.add(node.name)
@@ -270,8 +284,8 @@ class Plan:
 
     # In deed
 
-    def run(self, undo: ExitStack) -> list[str]:
-        """Returns what could not be carried over."""
+    def run(self, transaction: Transaction, undo: ExitStack) -> list[str]:
+        """Returns what could not be carried over. `undo` is closed after a revert."""
         shell, cells, web = self._kernel.shell, self._kernel.cells, self._kernel.web
         stale, edited, rebound = self._traced(web), self._edited_objects(), self._rebound
         undo.callback(
@@ -279,6 +293,9 @@ class Plan:
                 ReferrerGraph(user_names(shell)).traced_with(edited, rebound)
             )
         )
+        if self._reruns.chosen:
+            reads = (self._program.globals_read(statement) for statement in self._reruns.chosen)
+            transaction.watch_code(user_names(shell), [(set().union(*reads), ())])
         for statement in self._imports:
             live_edit.execute(shell, cells, statement.source, [statement.node], shell.user_ns)
         # A new setting comes first, since a decorator or a new `__init__` line may read it.
@@ -287,9 +304,9 @@ class Plan:
         self._run_statements(early)
         for found in self._definitions:
             undo.callback(found.reread)
-            found.run(shell, cells, undo)
+            found.run(shell, cells, transaction)
             found.reread()
-        moving = Move(web, undo)
+        moving = Move(web, transaction)
         for refit in self._refits:
             with moving.changing(self._name(refit.instance).strip("`"), refit.instance):
                 refit.run(shell, cells)
@@ -310,12 +327,12 @@ class Plan:
     def _run_statements(self, chosen: Sequence[Statement]) -> None:
         shell, namespace = self._kernel.shell, self._kernel.shell.user_ns
         final = {name for statement in chosen for name in self._results(statement)}
-        kept = {n: live_edit.binding(namespace, n) for n in self._rebound_by(chosen) - final}
+        kept = {n: slots.Name(namespace, n).read() for n in self._rebound_by(chosen) - final}
         for statement in chosen:
             cells = self._kernel.cells
             live_edit.execute(shell, cells, statement.source, [statement.whole], namespace)
         for name, value in kept.items():
-            live_edit.rebind(namespace, name, value)
+            slots.Name(namespace, name).write(value)
 
 
 def _resembles(new: Statement, old: Statement) -> bool:

@@ -11,7 +11,7 @@ from tfdebug_ext.runtime.objects import referrers as objects
 from tfdebug_ext.runtime.objects.referrers import ReferrerGraph
 
 _WIRING = {"compile", "build", "add", "append", "adapt"}
-_TRACING = {"map", "filter", "flat_map", "interleave", "scan", "get_concrete_function"}
+TRACING = {"map", "filter", "flat_map", "interleave", "scan", "get_concrete_function"}
 
 
 class Reruns:
@@ -60,7 +60,7 @@ class Reruns:
                         self.passed_over.append(statement)
                 else:
                     wanted.add(statement)
-            elif reached & _TRACING and statement.reads & {*using}:
+            elif reached & TRACING and statement.reads & {*using}:
                 wanted.update(
                     [statement] if self._any_live(statement, objects.keeps_a_graph) else []
                 )

@@ -11,12 +11,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tfdebug_ext.analysis.scopes import reads_of, writes_of
-from tfdebug_ext.analysis.syntax import Definition, find, first_name, last_name
+from tfdebug_ext.analysis.syntax import Definition, find, first_name, is_store, last_name
 from tfdebug_ext.model.reachable import reachable
 from tfdebug_ext.model.source import Source
 
 Defined = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 LOOPS = (ast.For, ast.AsyncFor, ast.While)
+ADDING = frozenset({"append", "extend", "insert", "add"})
 _WORK = re.compile(
     r"(^|\.)(fit\w*|train(?!_test_split)(_\w+)?|evaluate|adapt|apply_gradients|minimize|gradient|assign\w*"
     r"|get_file|load\w*|\w*download\w*|url(open|retrieve)|from_pre(set|trained)"
@@ -157,20 +158,47 @@ def keeping_value(new: Statement, removed: Iterable[Statement]) -> Statement:
     return new
 
 
+def surely_bound(node: ast.stmt) -> frozenset[str]:
+    """Returns the names that a statement binds on every way through it."""
+    if isinstance(node, ast.With):
+        return frozenset().union(*map(writes_of, node.items), *map(surely_bound, node.body))
+    if isinstance(node, ast.If):
+        body, rest = (frozenset().union(*map(surely_bound, b)) for b in (node.body, node.orelse))
+        return body & rest
+    return frozenset() if isinstance(node, (*LOOPS, ast.Try, ast.Match)) else writes_of(node)
+
+
 def read_first(body: Sequence[ast.stmt]) -> set[str]:
-    """The names whose earlier values the code may use."""
+    """Returns the names whose earlier values the code may use. Defining a function uses few."""
     read: set[str] = set()
     bound: set[str] = set()
     for node in body:
-        if isinstance(node, (*LOOPS, ast.If, ast.With)):
-            head = [c for c in ast.iter_child_nodes(node) if not isinstance(c, ast.stmt)]
-            inner = read_first([*node.body, *getattr(node, "orelse", ())])
-            inner = inner.difference(*map(writes_of, head)).union(*map(reads_of, head))
-            read |= inner - bound
-        elif not isinstance(node, Defined):
-            read |= reads_of(node) - bound
-        bound |= writes_of(node)
+        read |= _read_first(node) - bound
+        bound |= surely_bound(node)
     return read
+
+
+def _read_first(node: ast.stmt) -> set[str]:
+    if isinstance(node, ast.Delete):
+        return set().union(*(reads_of(t) for t in node.targets if not isinstance(t, ast.Name)))
+    if not isinstance(node, (*LOOPS, ast.If, ast.With, Defined)):
+        own = (writes_of(loop.target) for loop in find(node, ast.comprehension))
+        outermost = (reads_of(loop.iter) for loop in find(node, ast.comprehension))
+        return set(reads_of(node)).difference(*own).union(*outermost)
+    head = [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.stmt)]
+    inner = set() if isinstance(node, Definition) else read_first(node.body)
+    inner |= read_first(getattr(node, "orelse", ()))
+    return inner.difference(*map(writes_of, head)).union(*map(reads_of, head))
+
+
+def changed_by(node: ast.stmt) -> set[str]:
+    """Returns the names whose objects a statement stores into, and those it declares global."""
+    stored = [
+        part for part in (*find(node, ast.Attribute), *find(node, ast.Subscript)) if is_store(part)
+    ]
+    adding = [c.func for c in find(node, ast.Call) if last_name(c.func) in ADDING]
+    owners = {getattr(first_name(part), "id", "") for part in (*stored, *adding)}
+    return owners.union(*(declared.names for declared in find(node, ast.Global)))
 
 
 def _free(node: Defined) -> set[str]:
@@ -200,6 +228,9 @@ class CallGraph:
 
         return set(reachable(calls(node), called_by))
 
+    def bodies(self, names: Iterable[str]) -> list[ast.stmt]:
+        return [part for name in names for part in self._bodies.get(name, ())]
+
     def globals_read(self, statement: Statement) -> set[str]:
         """With those of the functions that it calls."""
         called = (self._globals.get(name, ()) for name in self.reach(statement.whole))
@@ -207,8 +238,7 @@ class CallGraph:
 
     def is_work(self, node: ast.stmt) -> bool:
         """Might it train, download, or touch a file? A name is the only evidence."""
-        reached = self.reach(node)
-        bodies = [node, *(part for name in reached for part in self._bodies.get(name, ()))]
+        bodies = [node, *self.bodies(self.reach(node))]
         spelled = (ast.unparse(call.func) for body in bodies for call in _calls(body))
         return any(map(_WORK.search, spelled))
 

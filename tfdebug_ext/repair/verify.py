@@ -3,47 +3,57 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from tfdebug_ext.model.faults import own_fault
 from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.proof import Comparison, Cost, Proof
+from tfdebug_ext.repair import footprint
 from tfdebug_ext.repair.cell_run import CellRun
-from tfdebug_ext.repair.cells import user_names
+from tfdebug_ext.repair.cells import Cells, line_map
+from tfdebug_ext.repair.comparing import Comparer
+from tfdebug_ext.runtime.graphs import errors
+from tfdebug_ext.runtime.record.recorded_calls import CallRecorder
+from tfdebug_ext.runtime.replay import results
+from tfdebug_ext.runtime.replay.originals import Identity
 from tfdebug_ext.views.wording import tag
 
-if TYPE_CHECKING:
-    from tfdebug_ext.runtime.replay.originals import Identity
-
-Step = Callable[[str], None]
 MAX_FUNCTIONS = 3
 SLOWER_SECONDS = 10.0
 _MIXED = "it differs, but a `review` fix was applied together with the safe one"
 
 
 class Trial:
-    """Made before the fix changes anything, and released once it has given its proof."""
+    """Made before the fix changes anything."""
 
-    def __init__(self, shell: Any, before: CellRun, fixes: Sequence[Fix]) -> None:
-        from tfdebug_ext.runtime.record.recorded_calls import Witness
-        from tfdebug_ext.runtime.replay.originals import trace_without_pfor
-
-        self._shell, self._before = shell, before
+    def __init__(
+        self, shell: Any, cells: Cells, before: CellRun, fixes: Sequence[Fix], doubts: Sequence[str]
+    ) -> None:
+        """`doubts` say why the second run will not start as the first did."""
+        self._cells, self._before, self._fixes = cells, before, fixes
         self._safe = all(fix.safety == "safe" for fix in fixes)
-        self._compares = any(fix.safety == "safe" for fix in fixes)
         self._aimed = [f for f in before.report.findings if set(f.fixes) & set(fixes)]
-        chosen = self._choose()
-        self._main = chosen[0] if chosen else None
-        kept = before.observed.originals if before.observed and self._compares else {}
-        self._originals = {key: kept[key].hold() for key in chosen if key in kept}
-        self._paths = before.observed.paths if before.observed else {}
-        names = user_names(shell)
-        for original in self._originals.values():
-            trace_without_pfor(original, names)
-            shell.user_ns.update(names)
-        self.witness = Witness([original.traced_as for original in self._originals.values()])
+        self._doubts, self._chosen = list(doubts), self._choose()
+        checked = before.report.source(before.report.cell)
+        volatility = footprint.volatility([checked], cells.others(checked))
+        self._is_timed = bool(volatility.names)
+        if volatility.is_unseeded:
+            self._doubts.append("the cell makes a random generator without a seed")
+        self._comparer: Comparer | None = None
+        if any(fix.safety == "safe" for fix in fixes):
+            self._comparer = Comparer(shell, before, self._chosen, self._doubts, volatility.names)
+
+    @property
+    def compares(self) -> bool:
+        return self._comparer is not None
+
+    def prepare(self, recorder: CallRecorder) -> None:
+        """Has the fixed run record the calls that the first one did."""
+        if self._comparer:
+            self._comparer.prepare(recorder)
 
     def _choose(self) -> list[Identity]:
         """The functions that the findings are about, or else those that the cell called."""
@@ -53,36 +63,88 @@ class Trial:
             named = [identity._replace(ordinal=0) for identity in named]  # Made in a loop.
         return list(dict.fromkeys(named or known.values()))[:MAX_FUNCTIONS]
 
-    def proof(self, after: CellRun, error: BaseException | None, step: Step) -> Proof:
+    def proof(
+        self, after: CellRun, error: BaseException | None, step: Callable[[str], None]
+    ) -> Proof:
         """Judges the run after the fix. `step` is told what is being compared."""
-        before = self._before
+        before, main = self._before, next(iter(self._chosen), None)
         remaining, new, gone = _match(before.report.findings, after.report.findings)
         unreached = [finding for finding in gone if not self._reached(finding, after)]
-        try:
-            comparisons = tuple(self._comparisons(after, step))
-        except Exception as fault:
-            comparisons = (Comparison(None, "unknown", f"the comparison met {own_fault(fault)}"),)
-        finally:
-            self._originals, self._paths, self.witness.calls = {}, {}, []
-        finished = not before.failed and not after.failed
-        costs = (_cost(before, self._main), _cost(after, self._main)) if finished else (None, None)
-        worse = None
-        if error is not None and not before.failed and (before.changed or after.failed):
-            worse = f"the cell ran before, and now raises `{type(error).__name__}`"
-            if before.changed:
-                worse += ", so the first run's work is not done again"
-        elif different := [c for c in comparisons if c.verdict == "different"]:
-            worse = f"`{different[0].function}` gives other results"
-        elif finished and any(finding.severity == "error" for finding in new):
-            was_wrong = any(finding.severity == "error" for finding in gone)
-            worse = None if was_wrong else "there is a new error"
-        elif self._safe and costs[0] and costs[1]:
+        comparisons = self._comparisons(after, step)
+        finished = not before.failed and error is None
+        costs = (_cost(before, main), _cost(after, main)) if finished else (None, None)
+        worse = self._raises_anew(after, error) if error else None
+        if not worse and (different := [c for c in comparisons if c.verdict == "different"]):
+            name = different[0].function
+            worse = f"{f'`{name}`' if name else 'the cell'} gives other results"
+        if not worse and finished:
+            worse = self._less_work(after)
+        has_new_error, had_error = (any(f.severity == "error" for f in fs) for fs in (new, gone))
+        if not worse and finished and has_new_error and not had_error:
+            worse = "there is a new error"
+        if not worse and self._safe and costs[0] and costs[1]:
             slower = costs[1].seconds > 2 * costs[0].seconds + SLOWER_SECONDS
             for_speed = all(f.severity == "warning" and not f.predicted for f in self._aimed)
-            worse = "the cell takes over twice as long" if slower and for_speed else None
+            worse = (
+                "the cell takes over twice as long"
+                if slower and for_speed and self._fixes
+                else None
+            )
         resolved = [finding for finding in gone if finding not in unreached]
         a, b, c, d = map(_headlines, (resolved, remaining, new, unreached))
         return Proof(a, b, c, d, comparisons, *costs, worse)
+
+    def _comparisons(self, after: CellRun, step: Callable[[str], None]) -> tuple[Comparison, ...]:
+        comparer, self._comparer = self._comparer, None
+        try:
+            found = comparer.compare(after, step) if comparer else []
+        except Exception as fault:
+            return (Comparison(None, "unknown", f"the comparison met {own_fault(fault)}"),)
+        is_blameless = [c.verdict == "different" and not self._safe for c in found]
+        return tuple(
+            Comparison(each.function, "unknown", _MIXED) if blameless else each
+            for each, blameless in zip(found, is_blameless, strict=True)
+        )
+
+    def _raises_anew(self, after: CellRun, error: BaseException) -> str | None:
+        """A run that had failed may fail again: further on, or for a cause that was hidden."""
+        before, report = self._before, self._before.report
+        if not isinstance(error, Exception):
+            return None if before.failed else "the cell ran to its end before, and was now stopped"
+        raised = f"`{type(error).__name__}` ({errors.gist(error):.150})"
+        if not before.failed:
+            return f"the cell ran before, and now raises {raised}"
+        old = report.source(report.cell)
+        if before.stopped_at and after.stopped_at:
+            new = self._cells.current(old)
+            line = line_map(old, new).get(before.stopped_at, before.stopped_at)
+            if (
+                after.stopped_at < footprint.statement_at(new, line)
+                and not after.report.first_fixes()
+            ):
+                return f"the cell stops sooner than it did, with {raised}"
+        if not after.report.explains_error and self._is_from_the_fix(error):
+            return f"a line that the fix wrote raises {raised}"
+        return None
+
+    def _is_from_the_fix(self, error: BaseException) -> bool:
+        places = [(f.f_code.co_filename, n) for f, n in traceback.walk_tb(error.__traceback__)]
+        converted = getattr(getattr(error, "ag_error_metadata", None), "translated_stack", ())
+        places += [(frame.filename, frame.lineno) for frame in reversed(converted)]
+        located = (self._cells.locate(file, line, "") for file, line in reversed(places))
+        if (frame := next(filter(None, located), None)) is None:
+            return False
+        known = {line.strip() for source in self._before.report.sources for line in source.lines}
+        texts = self._before.report.fixed_cells(self._fixes).values()
+        written = {line.strip() for text in texts for line in text.splitlines()} - known
+        return frame.location().excerpt.strip() in written
+
+    def _less_work(self, after: CellRun) -> str | None:
+        if not (self._before.observed and after.observed):
+            return None
+        first, second = self._before.observed.results, after.observed.results
+        may_vary = self._doubts or first.doubts or second.doubts or self._is_timed
+        return results.less_work(first, second, self._safe and not may_vary)
 
     def _reached(self, finding: Finding, after: CellRun) -> bool:
         """A finding is also missing from a run that stopped short of it."""
@@ -96,32 +158,6 @@ class Trial:
         seen = new and identity and identity in new.identities.values()
         is_aimed = finding in self._aimed
         return bool(after.report.explains_error and is_aimed and (seen or not identity))
-
-    def _comparisons(self, after: CellRun, step: Step) -> Iterator[Comparison]:
-        from tfdebug_ext.runtime.record import recorded_calls
-        from tfdebug_ext.runtime.replay import comparison, originals
-
-        if self._compares and not self._originals:
-            was_seen = self._before.observed and self._before.observed.identities
-            why = "it was released by a later check" if was_seen else "it left no whole graph"
-            yield Comparison(None, "unknown", why)
-        identities = after.observed.identities if after.observed else {}
-        handles = originals.handles(user_names(self._shell)) if self.witness.calls else {}
-        for identity, original in self._originals.items():
-            step(f"comparing `{identity.name}` with the original")
-            calls = [c for c in self.witness.calls if identities.get(id(c.graph)) == identity]
-            if original.traces and calls:
-                found = comparison.compare(identity.name, original, calls, self._paths, handles)
-                if found.verdict == "different" and not self._safe:
-                    found = Comparison(identity.name, "unknown", _MIXED)
-                yield found
-                continue
-            why = "this run finished no call of a `tf.function` of that name"
-            if not original.traces:
-                why = original.problem
-            elif self.witness.too_large:
-                why = f"its inputs, outputs and weights exceed {recorded_calls.MAX_BYTES >> 20} MiB"
-            yield Comparison(identity.name, "unknown", why)
 
 
 def _headlines(findings: Sequence[Finding]) -> tuple[str, ...]:

@@ -62,6 +62,10 @@ def proof_tone(proof: Proof) -> Literal["error", "info", "clean"]:
 def proof_lines(proof: Proof) -> Iterator[str]:
     """The headline comes first."""
     groups = {"Resolved": proof.resolved, "Remains": proof.remaining, "New": proof.new}
+    if proof.taken_back:
+        yield f"The fix made things worse, and was taken back: {proof.worse}."
+        yield from (compared(each) for each in proof.comparisons if each.verdict == "different")
+        return
     if proof.worse:
         yield f"The fix made things worse: {proof.worse}. Undo, or `%tfcheck undo`, takes it back."
     else:
@@ -70,13 +74,13 @@ def proof_lines(proof: Proof) -> Iterator[str]:
         yield f"After the fix: {counts}{len(proof.new)} new{unknown}."
     for name, findings in (*groups.items(), ("Not reached by this run", proof.unreached)):
         yield from (f"{name}: {finding}" for finding in findings)
-    yield from map(_compared, proof.comparisons)
+    yield from map(compared, proof.comparisons)
     if proof.before and proof.after:
         yield f"Before: {_cost(proof.before)}. After: {_cost(proof.after)}."
 
 
-def _compared(comparison: Comparison) -> str:
-    name = f"`{comparison.function}`" if comparison.function else "Results"
+def compared(comparison: Comparison, values: str = "The cell's values") -> str:
+    name = f"`{comparison.function}`" if comparison.function else values
     if comparison.verdict == "unknown":
         return f"{name} could not be compared with the original: {comparison.detail}."
     words = "same results" if comparison.verdict == "same" else "the results differ"

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 import ipywidgets
 from IPython.display import display
@@ -12,13 +12,11 @@ from IPython.display import display
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.notebook import hosts
 from tfdebug_ext.notebook.check import Result
+from tfdebug_ext.notebook.fixing import Fixer, Request
 from tfdebug_ext.notebook.ui.graph_widget import GraphWidget
-from tfdebug_ext.repair.applying import Applied
+from tfdebug_ext.repair.undoing import Applied
 from tfdebug_ext.views import html
 from tfdebug_ext.views.wording import fix_name
-
-if TYPE_CHECKING:
-    from tfdebug_ext.notebook.fixing import Fixer
 
 
 class Buttons:
@@ -31,11 +29,12 @@ class Buttons:
         self._apply_buttons: list[ipywidgets.Button] = []
         self._busy = False
         self._applied: Applied | None = None
-        self._chosen: list[Fix] = []
         self._undo = self._button("Undo", self._take_back)
-        self._anyway = self._button("Apply anyway", lambda: self._apply(self._chosen, agreed=True))
+        self._anyway = self._button("Apply anyway", self._go_on)
         self._anyway.button_style = "warning"
-        self._gpu = self._button("Re-run on GPU", partial(fixer.rerun_on_gpu, result))
+        self._gpu = self._button(
+            "Re-run on GPU", partial(self._ask, Request(result, (), on_gpu=True))
+        )
         self._set_applied(False)
 
     def show(self) -> None:
@@ -44,11 +43,11 @@ class Buttons:
             for index, fix in enumerate(finding.fixes):
                 if fix.files:
                     continue
-                button = self._button("Apply and re-run", partial(self._apply, [fix]))
-                button.button_style = "" if index else "primary"
-                self._apply_buttons.append(button)
+                buttons = self._buttons_for(fix)
+                buttons[0].button_style = "" if index else "primary"
+                self._apply_buttons += buttons
                 label = f"<b>{fix_name(report, finding, index)}:</b> {html.prose(fix.title)}"
-                rows.append(ipywidgets.HBox([button, ipywidgets.HTML(label)]))
+                rows.append(ipywidgets.HBox([*buttons, ipywidgets.HTML(label)]))
         tools = [self._gpu, self._anyway, self._undo]
         below = [self._output]
         if self._result.atlas:
@@ -60,6 +59,13 @@ class Buttons:
         fallback = "The buttons need a running kernel, and a front end that shows widgets."
         bundle = {"application/vnd.jupyter.widget-view+json": view, "text/plain": fallback}
         display(bundle | {hosts.BUTTONS_MIME: {}}, raw=True)
+
+    def _buttons_for(self, fix: Fix) -> list[ipywidgets.Button]:
+        ways = [("Apply and re-run", True), ("Apply without running", False)]
+        return [
+            self._button(label, partial(self._ask, Request(self._result, [fix], reruns=reruns)))
+            for label, reruns in (ways[::-1] if self._result.was_long else ways)
+        ]
 
     def _button(self, label: str, action: Callable[[], None]) -> ipywidgets.Button:
         def click(_: object) -> None:
@@ -73,7 +79,7 @@ class Buttons:
             finally:
                 self._busy, button.icon = False, ""
 
-        button = ipywidgets.Button(description=label, layout={"flex": "none"})
+        button = ipywidgets.Button(description=label, layout={"flex": "none", "width": "auto"})
         button.on_click(click)
         return button
 
@@ -81,14 +87,23 @@ class Buttons:
         for button in self._apply_buttons:
             button.disabled = applied
         self._undo.layout.display = None if applied else "none"
-        self._anyway.layout.display = None if self._fixer.is_asking(self._result) else "none"
+        self._anyway.layout.display = None if self._asked() else "none"
+        asked = self._asked()
+        self._anyway.description = "Run anyway" if asked and not asked.fixes else "Apply anyway"
         # The new report has its own.
         self._gpu.layout.display = "none" if applied else None
 
-    def _apply(self, fixes: list[Fix], agreed: bool = False) -> None:
-        self._chosen = fixes
-        self._applied = self._fixer.apply_and_rerun(self._result, fixes, agreed)
+    def _asked(self) -> Request | None:
+        asked = self._fixer.asked
+        return asked if asked and asked.result is self._result else None
+
+    def _ask(self, request: Request) -> None:
+        self._applied = self._fixer.carry_out(request)
         self._set_applied(self._applied is not None)
+
+    def _go_on(self) -> None:
+        if asked := self._asked():
+            self._ask(replace(asked, agreed=True))
 
     def _take_back(self) -> None:
         self._set_applied(not self._fixer.undo(self._applied))

@@ -45,6 +45,7 @@ def _for_panel(cells: Cells, result: Result, pictures: Sequence[Picture]) -> dic
             "tone": wording.proof_tone(report.proof),
             "lines": [*wording.proof_lines(report.proof)],
         },
+        "long_run": result.was_long,
         "cell_ids": [cells.editor_cell(source.cell) for source in report.sources],
         "safe_fixes": [places[id(fix)] for fix in report.first_fixes(safe_only=True)],
         "pictures": [
@@ -67,14 +68,28 @@ def say(sentences: Sequence[str]) -> None:
     display({"text/plain": "\n".join(sentences), "text/html": markup}, raw=True)
 
 
-def hand_over(source: Source, remark: str, old: Source, cell_id: str | None) -> None:
+def hand_over(old: Source, new: Source, remark: str, cell_id: str | None) -> None:
     """Show a whole cell, for the user to copy or the JupyterLab extension to write."""
-    heading = f"{source.label} {remark}:"
-    markup = f'<div style="font-size:13px">{html.prose(heading)}</div>{html.block(source.text)}'
-    markup += hosts.add_cell_button(source.text)
-    change = {"cell": source.cell, "cell_id": cell_id, "old": old.text, "text": source.text}
-    bundle = {"text/plain": f"{heading}\n\n{source.text}", "text/html": markup}
-    display(bundle | {hosts.REWRITE_MIME: change | {"heading": heading}}, raw=True)
+    heading = f"{new.label} {remark}:"
+    markup = f'<div style="font-size:13px">{html.prose(heading)}</div>{html.block(new.text)}'
+    markup += hosts.add_cell_button(new.text)
+    bundle = {"text/plain": f"{heading}\n\n{new.text}", "text/html": markup}
+    display(bundle | _rewriting(old, new, remark, cell_id), raw=True)
+
+
+def rewritten(old: Source, new: Source, remark: str, cell_id: str | None) -> None:
+    """Say that the host puts the new text in the cell. The extension sees for itself if it can."""
+    words = "This cell now holds the fixed code. `%tfcheck undo` takes the fix back."
+    bundle = {
+        "text/plain": words,
+        "text/html": f'<div style="font-size:13px">{html.prose(words)}</div>',
+    }
+    display(bundle | _rewriting(old, new, remark, cell_id), raw=True)
+
+
+def _rewriting(old: Source, new: Source, remark: str, cell_id: str | None) -> dict[str, Any]:
+    change = {"cell": new.cell, "cell_id": cell_id, "old": old.text, "text": new.text}
+    return {hosts.REWRITE_MIME: change | {"heading": f"{new.label} {remark}:"}}
 
 
 def show_error(shell: Any, exc_info: Any, report: Report | None) -> None:

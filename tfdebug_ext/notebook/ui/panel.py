@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, cast
 
 from IPython.core.error import UsageError
 from IPython.core.getipython import get_ipython
@@ -18,9 +18,10 @@ from tfdebug_ext.model.faults import own_fault
 from tfdebug_ext.model.graph import NodeRef
 from tfdebug_ext.model.source import Frame
 from tfdebug_ext.notebook.check import Result
-from tfdebug_ext.notebook.fixing import UNDONE, Question, RefusedError
+from tfdebug_ext.notebook.fixing import Question, RefusedError, Request
 from tfdebug_ext.notebook.session import Session
 from tfdebug_ext.notebook.ui.graph_index import Atlas, GoneError
+from tfdebug_ext.repair.undoing import Applied
 from tfdebug_ext.views.dot import type_label
 from tfdebug_ext.views.layout import LayoutError
 
@@ -68,8 +69,33 @@ def _atlas(result: Result) -> Atlas:
 
 
 def _runs() -> Json:
-    session = _session()
-    return {"runs": list(session.results) if session else []}
+    """How the kernel's reports stand, and what Undo would take back."""
+    if (session := _session()) is None:
+        return {"runs": [], "fixed": [], "undone": [], "applied": None}
+    results = session.results.values()
+    return {
+        "runs": list(session.results),
+        "fixed": [r.run for r in results if r.fixed_by and not r.fixed_by.is_undone],
+        "undone": [r.run for r in results if r.follows and r.follows.is_undone],
+        "applied": session.newest_fix and _applied(session, session.newest_fix),
+    }
+
+
+def _applied(session: Session, applied: Applied) -> Json:
+    first, editor = applied.rounds[0].result, session.cells.editor_cell
+    return {
+        "run": _run_of(applied),
+        "cell_id": editor(first.report.cell),
+        "titles": [fix.title for each in applied.rounds for fix in each.fixes],
+        "changes": [
+            {"cell": n, "cell_id": editor(n), "old": old.text, "text": new.text}
+            for n, (old, new) in applied.texts.items()
+        ],
+    }
+
+
+def _run_of(applied: Applied) -> str:
+    return cast(Result, applied.rounds[0].result).run
 
 
 def _check(text: str, gpu: bool) -> Json:
@@ -81,24 +107,29 @@ def _check(text: str, gpu: bool) -> Json:
     return {}
 
 
-def _apply(run: str, fixes: list[tuple[int, int]], agreed: bool = False) -> Json:
+def _apply(
+    run: str,
+    fixes: list[tuple[int, int]],
+    agreed: bool = False,
+    rerun: bool = True,
+    gpu: bool = False,
+) -> Json:
     session, result = _result(run)
     chosen = [result.report.findings[finding].fixes[index] for finding, index in fixes]
     try:
-        applied, told = session.await_fixed(result, chosen, agreed)
+        texts, told = session.await_fixed(Request(result, chosen, agreed, rerun, gpu))
     except Question as question:
         return {"question": str(question), "cells": {}, "told": []}
-    return {"cells": {str(n): source.text for n, source in applied.new.items()}, "told": told}
+    return {"cells": {str(n): source.text for n, source in texts.items()}, "told": told}
 
 
 def _undo(run: str) -> Json:
     session = _session()
-    if session is None or session.newest_fix is None:
-        return {"told": ["Undone. The kernel no longer held the fix."]}
-    if session.newest_fix.run != run:
+    if session is None or session.cancel_awaited() or session.newest_fix is None:
+        return {"told": ["Undone."]}
+    if _run_of(session.newest_fix) != run:
         raise RefusedError("Only the newest fix can be undone.")
-    session.take_back(session.newest_fix)
-    return {"told": [UNDONE]}
+    return {"told": session.take_back(session.newest_fix)[1]}
 
 
 def _view(

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 import tensorflow as tf
+from tensorflow.python.eager import record as tape_record
 from tensorflow.python.ops import handle_data_util
 
 from tfdebug_ext.model.graph import Body, Graph, Node, NodeRef, Port, TensorType
@@ -40,6 +42,9 @@ def function_named(graph: Any, name: str) -> Any:
             return function
         graph = getattr(graph, "outer_graph", None)
     return None
+
+
+_DRAWS = re.compile("Random|TruncatedNormal|Multinomial|CandidateSampler")
 
 
 class Graphs:
@@ -129,12 +134,35 @@ def held_type(handle: Any) -> tuple[Any, Any]:
     return tf.as_dtype(held[0].dtype), tf.TensorShape(held[0].shape)
 
 
+def on_host(tensor: Any) -> Any:
+    """Returns an eager tensor in host memory, so that keeping it takes none of a GPU's."""
+    if tensor.dtype in (tf.resource, tf.variant) or "CPU" in tensor.backing_device:
+        return tensor
+    with tf.device("/CPU:0"):
+        return tf.raw_ops.Identity(input=tensor)
+
+
 def read_variable(handle: Any, dtype: Any) -> Any:
-    """None for a variable that never got a value."""
+    """Returns its value in host memory, or None for a variable that never got one."""
     try:
-        return tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype)
+        with tape_record.stop_recording():
+            return on_host(tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype))
     except tf.errors.OpError:
         return None
+
+
+def is_draw(op: Any) -> bool:
+    """Does the op draw from a random stream that only TensorFlow's kernel knows?"""
+    return bool(_DRAWS.search(op.type) and op._is_stateful)
+
+
+def draws_in(graph: Any) -> list[Any]:
+    """Returns the `NodeDef` of each such op in a graph and in the functions that it calls."""
+    nodes = [op.node_def for op in graph.get_operations() if is_draw(op)]
+    for function in graph._functions.values():
+        inner = function.cached_definition.node_def
+        nodes += (node for node in inner if _DRAWS.search(node.op) and "seed2" in node.attr)
+    return nodes
 
 
 def input_values(graph: Any, given: Sequence[Any]) -> list[Any]:

@@ -93,6 +93,11 @@ class ReferrerGraph:
         keys = self._above(objects, self._holders)
         return [name for name, value in self._names.items() if id(value) in keys]
 
+    def name_of(self, value: Any) -> str:
+        """Returns the object's own name, or else that of a holder."""
+        holders = self.names_holding([value])
+        return next((n for n in holders if self._names[n] is value), holders[0] if holders else "")
+
     def _using(self, objects: Iterable[Any], names: Collection[str]) -> set[int]:
         ours = (f for f in self.of(FunctionType) if f.__module__ == "__main__")
         readers = [f for f in ours if not user_owned.words(f).isdisjoint(names)]

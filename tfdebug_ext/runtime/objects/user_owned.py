@@ -7,7 +7,7 @@ import functools
 import os
 import sys
 import sysconfig
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping
 from types import CodeType, FunctionType
 from typing import Any
@@ -16,6 +16,8 @@ from tfdebug_ext.runtime.objects import heap, values
 from tfdebug_ext.runtime.objects.callables import python_function
 
 CONTAINERS = (list, dict, set, deque)
+REFLECTIVE = frozenset({"globals", "eval", "exec"})
+"""Code that uses one of these may reach any of the notebook's names."""
 _KERAS_OWN = frozenset({"built", "compiled", "stop_training", "history", "supports_masking"})
 
 
@@ -46,6 +48,22 @@ def words(function: FunctionType) -> set[str]:
     return {name for code in codes(function.__code__) for name in code.co_names}
 
 
+def globals_used(function: FunctionType) -> frozenset[str]:
+    """The global names that its code reads, binds or deletes."""
+    return _globals_used(function.__code__)
+
+
+@functools.lru_cache(maxsize=256)
+def _globals_used(code: CodeType) -> frozenset[str]:
+    steps = (step for inner in codes(code) for step in dis.get_instructions(inner))
+    return frozenset(step.argval for step in steps if step.opname.endswith(("_GLOBAL", "_NAME")))
+
+
+def names_spelled(value: Any) -> set[str]:
+    """The attributes that the user's own methods may set on a Keras object or a `tf.Module`."""
+    return _spelled_by(type(value)) - _KERAS_OWN
+
+
 def own_attributes(value: Any) -> list[str] | None:
     """Of an instance of the user's class, less those that TensorFlow and Keras keep on it."""
     kind = type(value)
@@ -54,7 +72,7 @@ def own_attributes(value: Any) -> list[str] | None:
     names = [name for name in attributes(value) if not name.startswith("_self_")]
     if not any(base.__module__.startswith(("keras.", "tf_keras.")) for base in kind.__mro__):
         return names
-    spelled = _spelled_by(kind) - _KERAS_OWN
+    spelled = names_spelled(value)
     return [name for name in names if name in spelled]
 
 
@@ -84,8 +102,7 @@ def refill(value: Any, items: Any) -> None:
     """Without the tracking that TensorFlow and Keras add to a container."""
     held = container(value)
     if issubclass(type(held), dict):
-        plain = type(held).__module__ == "collections"  # An `OrderedDict` keeps its own order.
-        kind: Any = type(held) if plain else dict
+        kind: Any = OrderedDict if issubclass(type(held), OrderedDict) else dict
         kind.clear(held)
         for key, item in items.items():
             kind.__setitem__(held, key, item)

@@ -30,7 +30,7 @@ _SCALARS: dict[type, Kind] = {
     float: "float",
     str: "str",
 }
-_SEQUENCES = (list, tuple, deque)
+SEQUENCES = (list, tuple, deque)
 _DATA = (tf.data.Dataset, tf.data.Iterator)
 
 
@@ -61,12 +61,12 @@ def own_attributes(value: Any) -> Any:
 
 def length(value: Any) -> int:
     """Of a list, tuple or deque, whatever its subclass says."""
-    base: Any = next(base for base in _SEQUENCES if issubclass(type(value), base))
+    base: Any = next(base for base in SEQUENCES if issubclass(type(value), base))
     return int(base.__len__(value))
 
 
 def _items(value: Any) -> list[Any] | None:
-    base = next((base for base in _SEQUENCES if issubclass(type(value), base)), None)
+    base = next((base for base in SEQUENCES if issubclass(type(value), base)), None)
     return None if base is None else list(itertools.islice(base.__iter__(value), SAMPLE))
 
 

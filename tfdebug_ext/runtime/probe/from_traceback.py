@@ -15,7 +15,8 @@ from tfdebug_ext.model.trace import Phase
 from tfdebug_ext.runtime.graphs import errors
 from tfdebug_ext.runtime.objects import heap
 from tfdebug_ext.runtime.probe.watch import Watch
-from tfdebug_ext.runtime.record.recording import FailureRecord, KeptCall, Root
+from tfdebug_ext.runtime.record.recorded_calls import RecordedCall
+from tfdebug_ext.runtime.record.recording import FailureRecord, Root
 
 SEARCHED = 200
 _PHASES: dict[str, Phase] = {"_pfor_impl": "vectorizing", "save_and_return_nodes": "saving"}
@@ -95,7 +96,7 @@ class Aftermath(Watch):
         flag = concrete._attrs.get("_XlaMustCompile")
         root = Root(concrete.graph, self._stack(call), self._options_of(concrete), concrete)
         root.compiled, root.calls = bool(flag and flag.b), 1
-        root.kept.append(KeptCall(list(call.f_locals["tensor_inputs"]), {}))
+        root.kept.append(RecordedCall(list(call.f_locals["tensor_inputs"])))
         phase: Phase = "compiling" if errors.from_xla(error) else "running"
         self._fail(error, phase, self._recording.add(root), call)
 

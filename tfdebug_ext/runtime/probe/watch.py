@@ -45,9 +45,11 @@ class Watch:
         PforWatcher(recording).install(hooks)
         XlaWatcher(recording).install(hooks)
         watch_frames.install(recording, hooks)
+        recording.files.install(hooks)
 
     def stop(self) -> None:
         self._hooks.remove()
+        self._recording.calls.close()
         self._scopes.close()
 
     def results(

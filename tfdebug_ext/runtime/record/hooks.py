@@ -40,14 +40,14 @@ class Hooks:
         observer: Observer,
         check: str,
         register: Callable[[Any], None] | None = None,
-        routine: Callable[..., bool] | None = None,
+        routine: Callable[..., Callable[[Any], None] | None] | None = None,
         module: ModuleType | None = None,
     ) -> None:
         """Watch `module:attribute.path`. `check` names what is lost where that cannot be done.
 
         `register` hands the function to native code that does not look it up by name.
-        `routine` is for hot paths. Where it is true of a call's arguments, the observer hears of
-        that call only if it raises, and then afterwards.
+        `routine` is for hot paths. Where it returns a function for a call's arguments, that gets
+        the result, and the observer hears of the call only if it raises, and then afterwards.
         `module` stands in for the target's, where that cannot be imported.
         """
         module_name, _, path = target.partition(":")
@@ -92,10 +92,10 @@ class Hooks:
 
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
-            watching, is_routine = None, False
+            watching = finished = None
             if self._active:
                 try:
-                    if not (is_routine := routine is not None and routine(*args, **kwargs)):
+                    if not (finished := routine and routine(*args, **kwargs)):
                         watching = observer(*args, **kwargs)
                     if watching is not None and next(watching, True):
                         watching = None
@@ -107,13 +107,15 @@ class Hooks:
             try:
                 result = original(*args, **kwargs)
             except BaseException as error:
-                if is_routine:
+                if finished:
                     watching = self._catch_up(observer, check, args, kwargs)
                 if watching is not None:
                     hear(watching, None, error)
                 raise
             if watching is not None:
                 hear(watching, result, None)
+            elif finished:
+                finished(result)
             return result
 
         wrapper.__code__ = _hidden(wrapper.__code__)

@@ -1,23 +1,36 @@
-"""Records the first real calls of a fixed function: what went in, and what came of it."""
+"""Records a run's real calls, in host memory: what went in, and what came of it.
+
+Of each function it keeps the first calls of every trace, each call with new shapes, and the last.
+"""
 
 from __future__ import annotations
 
+import time
+import weakref
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from tensorflow.python.eager import context
+from tensorflow.python.framework import ops
 
-from tfdebug_ext.runtime.graphs.graphs import held_type, read_variable
-from tfdebug_ext.runtime.record.hooks import Hooks, Watching
-from tfdebug_ext.runtime.record.watch_functions import CALL
+from tfdebug_ext.runtime.graphs.graphs import held_type, on_host, read_variable
+from tfdebug_ext.runtime.record.hooks import Ending, Watching
 
-CALLS = 3
-"""Of one trace. All traces of one name get four times that."""
-MAX_BYTES = 256 * 2**20
+MAX_BYTES = 512 * 2**20
+FIRST_CALLS = 16
+"""Of one trace."""
+MAX_CALLS = 400
+"""Of one function."""
+CALLS_WITH_VARIABLES = 3
+"""Of one trace. All traces of one function get twice that."""
+COUNTER_ELEMENTS = 10_000
+"""The other calls of a compiled function keep only integer variables, up to this size."""
+
+CallId = tuple[str, int]
+"""A function's name, and which of the run's calls of that name it is, from 1."""
 
 
 class Parameter(NamedTuple):
@@ -29,15 +42,51 @@ class Parameter(NamedTuple):
 class Weight(NamedTuple):
     handle: Any
     before: Any
-    after: Any
+    after: Any = None
 
 
 @dataclass(eq=False)
 class RecordedCall:
-    graph: Any
-    parameters: dict[str, Parameter]
+    inputs: list[Any]
+    graph: Any = None
+    id: CallId = ("", 0)
+    parameters: dict[str, Parameter] = field(default_factory=dict)
     weights: list[Weight] = field(default_factory=list)
-    outputs: list[Any] = field(default_factory=list)
+    has_all_weights: bool = False
+    outputs: list[Any] | None = None
+    """None if it raised, or they did not fit."""
+    seconds: float = 0.0
+
+    @property
+    def counters(self) -> dict[int, Any]:
+        """The integer variables as the call found them, by the id of their handle."""
+        known = (weight for weight in self.weights if weight.before is not None)
+        return {id(w.handle): w.before for w in known if w.before.dtype.is_integer}
+
+
+class UnfinishedCall:
+    """A call whose trace raised. It keeps the user's function and objects only as they do."""
+
+    def __init__(self, call: CallId, function: Any, args: Any, kwargs: Any) -> None:
+        self.id, self._function = call, weakref.ref(function)
+        self._arguments = tf.nest.map_structure(_detached, (args, kwargs))
+
+    def restored(self) -> tuple[Any, Any, Any] | None:
+        """Returns the `tf.function` and its arguments, if all are still in memory."""
+        loose = [v for v in tf.nest.flatten(self._arguments) if type(v) is weakref.ref]
+        if (function := self._function()) is None or any(ref() is None for ref in loose):
+            return None
+        args, kwargs = tf.nest.map_structure(
+            lambda v: v() if type(v) is weakref.ref else v, self._arguments
+        )
+        return function, args, kwargs
+
+
+def _detached(value: Any) -> Any:
+    if type(value) is ops.EagerTensor:
+        return on_host(value)
+    is_data = isinstance(value, np.ndarray | tf.RaggedTensor | tf.SparseTensor)
+    return value if is_data or not type(value).__weakrefoffset__ else weakref.ref(value)
 
 
 def parameters(concrete: Any, tensors: Sequence[Any]) -> dict[str, Parameter]:
@@ -50,85 +99,188 @@ def parameters(concrete: Any, tensors: Sequence[Any]) -> dict[str, Parameter]:
     return found
 
 
-def tensors_in(structure: Any) -> list[Any]:
-    return list(filter(tf.is_tensor, tf.nest.flatten(structure, expand_composites=True)))
-
-
-def _bytes(dtype: Any, shape: Any) -> int:
-    return int((shape.num_elements() or 0) * (dtype.size or 1))
-
-
-class Witness:
-    def __init__(self, names: Collection[str]) -> None:
-        self.calls: list[RecordedCall] = []
-        self.too_large: set[str] = set()
-        self._names = {*names, *(f"bucketed_{name}" for name in names)}
-        self._counts: Counter[Any] = Counter()
-        self._room = MAX_BYTES
-        self._hooks = Hooks()
-
-    def start(self) -> None:
-        self._hooks.observe(CALL, self._call, "a fix's results")
-        padded = "tfdebug_ext.ops.buckets:Bucketed.__call__"
-        self._hooks.observe(padded, self._padded_call, "a fix's results")
-
-    def stop(self) -> None:
-        self._hooks.remove()
-
-    def _call(self, concrete: Any, tensor_inputs: Any, captured_inputs: Any) -> Watching:
-        graph, counts = concrete.graph, self._counts
-        if not context.executing_eagerly() or graph.name not in self._names:
-            return
-        if counts[id(graph)] >= CALLS or counts[graph.name] >= 4 * CALLS:
-            return
-        counts.update((id(graph), graph.name))
-        inputs = [*tensor_inputs, *captured_inputs]
-        held = list(_variables(graph, inputs))
-        size = sum(_bytes(tensor.dtype, tensor.shape) for tensor in tensor_inputs)
-        size += 2 * sum(_bytes(dtype, shape) for _, dtype, shape in held)
-        if self._fits(graph, size):
-            before = [read_variable(handle, dtype) for handle, dtype, _ in held]
-            result, error = yield
-            call = RecordedCall(graph, parameters(concrete, tensor_inputs), [], tensors_in(result))
-            if not error and self._fits(graph, sum(_bytes(t.dtype, t.shape) for t in call.outputs)):
-                for (handle, dtype, _), value in zip(held, before, strict=True):
-                    call.weights.append(Weight(handle, value, read_variable(handle, dtype)))
-                self.calls.append(call)
-
-    def _fits(self, graph: Any, size: int) -> bool:
-        if size > self._room:
-            self.too_large.add(graph.name)
-            return False
-        self._room -= size
-        return True
-
-    def _padded_call(self, bucketed: Any, /, *args: Any, **kwargs: Any) -> Watching:
-        """What counts is the call as the user made it, without the padding."""
-        known = len(self.calls)
-        result, error = yield
-        for call in self.calls[known:]:
-            if call.graph.name.startswith("bucketed_"):
-                if error or call is not self.calls[-1]:
-                    self.calls.remove(call)
-                    continue
-                given = bucketed._signature.bind(*args, **kwargs).arguments
-                call.parameters = {name: _parameter(value) for name, value in given.items()}
-                call.outputs = tensors_in(result)
-
-
-def _parameter(value: Any) -> Parameter:
-    leaves = tf.nest.flatten(value, expand_composites=True)
-    dense = [tf.convert_to_tensor(v) for v in leaves if isinstance(v, tf.Tensor | np.ndarray)]
-    return Parameter(dense, None if dense else _Literal(value))
-
-
 class _Literal(NamedTuple):
     value: Any
 
 
-def _variables(graph: Any, inputs: Sequence[Any]) -> Iterator[tuple[Any, Any, Any]]:
+def parameter(value: Any) -> Parameter:
+    leaves = tf.nest.flatten(value, expand_composites=True)
+    dense = [tf.convert_to_tensor(v) for v in leaves if isinstance(v, tf.Tensor | np.ndarray)]
+    return Parameter(_on_host(dense), None if dense else _Literal(value))
+
+
+def tensors_in(structure: Any) -> list[Any]:
+    return list(filter(tf.is_tensor, tf.nest.flatten(structure, expand_composites=True)))
+
+
+def function_name(graph: Any) -> str:
+    return str(graph.name).removeprefix("bucketed_")
+
+
+def _on_host(tensors: Sequence[Any]) -> list[Any]:
+    return [on_host(t) if type(t) is ops.EagerTensor else t for t in tensors]
+
+
+def _bytes(tensors: Sequence[Any]) -> int:
+    eager = (tensor for tensor in tensors if type(tensor) is ops.EagerTensor)
+    return sum(tensor._num_elements() * (tensor.dtype.size or 8) for tensor in eager)
+
+
+class CallLog:
+    """The calls of all functions of one name."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.finished = 0
+        self.kept: dict[int, RecordedCall] = {}
+        self.wanted: dict[int, bool] = {}
+        """Calls to keep in any case, and whether with their variables."""
+        self.shapes: set[Any] = set()
+        self.with_variables = 0
+        self.latest: tuple[Any, Any, Any] | None = None
+        """The trace, inputs and result of the newest call, if that was not kept."""
+
+
+class CallRecorder:
+    def __init__(self) -> None:
+        self.logs: dict[str, CallLog] = {}
+        self.unfinished: UnfinishedCall | None = None
+        self.too_large: set[str] = set()
+        """The functions of which a call's variables or results did not fit."""
+        self.unrepeatable: set[str] = set()
+        """What the run drew on that a second run would not get again."""
+        self._room = MAX_BYTES
+        self._padding = 0
+
+    def log(self, name: str) -> CallLog:
+        if name not in self.logs:
+            self.logs[name] = CallLog(name)
+        return self.logs[name]
+
+    def want(self, calls: Collection[CallId], with_variables: Collection[CallId]) -> None:
+        """Call before the run, with the calls that an earlier run kept."""
+        for name, number in calls:
+            self.log(name).wanted[number] = (name, number) in with_variables
+
+    def counts(self) -> Counter[str]:
+        return Counter({name: log.finished for name, log in self.logs.items() if log.finished})
+
+    def routine(self, log: CallLog, concrete: Any, inputs: Any) -> Callable[[Any], None] | None:
+        """For a call of a hot function. Returns what to tell its result, or None to record it."""
+        if self._padding or log.finished + 1 in log.wanted:
+            return None
+        log.latest = None
+
+        def finished(result: Any) -> None:
+            log.finished += 1
+            log.latest = concrete, inputs, result
+
+        return finished
+
+    def record(
+        self, concrete: Any, inputs: Any, captured: Any, ordinal: int, compiles: bool
+    ) -> Generator[None, Ending, tuple[RecordedCall | None, BaseException | None, float]]:
+        """Around the `ordinal`th call of a trace. Returns its record, its error and its time."""
+        log = self.log(function_name(concrete.graph))
+        number, log.latest = log.finished + 1, None
+        shapes = tuple([t._shape_tuple() for t in inputs if type(t) is ops.EagerTensor])
+        is_new = ordinal <= FIRST_CALLS or shapes not in log.shapes
+        call = None
+        if number in log.wanted or (is_new and len(log.kept) < MAX_CALLS):
+            log.shapes.add(shapes)
+            if call := self._begin(log, number, concrete, inputs):
+                is_early = ordinal <= CALLS_WITH_VARIABLES
+                is_early = is_early and log.with_variables < 2 * CALLS_WITH_VARIABLES
+                wholly = is_early or log.wanted.get(number, False)
+                self._read_variables(log, call, [*inputs, *captured], wholly, compiles)
+        began = time.perf_counter()
+        result, error = yield
+        seconds = time.perf_counter() - began
+        if not error:
+            log.finished = max(log.finished, number)
+            if call:
+                call.seconds = seconds
+                self._end(log, call, result)
+            else:
+                log.latest = concrete, inputs, result
+        return call, error, seconds
+
+    def _begin(self, log: CallLog, number: int, concrete: Any, inputs: Any) -> RecordedCall | None:
+        if not self._fits(log, _bytes(inputs), share=1 if number == 1 else 2):
+            return None
+        held = _on_host(inputs)
+        return RecordedCall(held, concrete.graph, (log.name, number), parameters(concrete, held))
+
+    def _read_variables(
+        self, log: CallLog, call: RecordedCall, inputs: Any, wholly: bool, compiles: bool
+    ) -> None:
+        if not (wholly or compiles):
+            call.has_all_weights = not any(t.dtype == tf.resource for t in inputs)
+            return
+        held = list(_variables(call.graph, inputs))
+        size = 2 * sum(count * (dtype.size or 8) for _, dtype, count in held)
+        if wholly and self._fits(log, size, share=2 if log.with_variables else 1):
+            log.with_variables += 1
+            call.has_all_weights = True
+        else:
+            call.has_all_weights = not held
+            held = [v for v in held if compiles and v[1].is_integer and v[2] <= COUNTER_ELEMENTS]
+        call.weights = [Weight(handle, read_variable(handle, dtype)) for handle, dtype, _ in held]
+
+    def _end(self, log: CallLog, call: RecordedCall, result: Any) -> None:
+        outputs = tensors_in(result)
+        if self._fits(log, _bytes(outputs), share=1 if call.id[1] == 1 else 2):
+            call.outputs = _on_host(outputs)
+        if call.has_all_weights:
+            call.weights = [
+                w if w.before is None else w._replace(after=read_variable(w.handle, w.before.dtype))
+                for w in call.weights
+            ]
+        log.kept[call.id[1]] = call
+
+    def _fits(self, log: CallLog, size: int, share: int) -> bool:
+        """A later call takes only a share of the room, so that other functions get some."""
+        if size * share > self._room:
+            self.too_large.add(log.name)
+            return False
+        self._room -= size
+        return True
+
+    def close(self) -> None:
+        """Call when the run has ended, to keep each function's last call."""
+        for log in self.logs.values():
+            if log.latest:
+                (concrete, inputs, result), log.latest = log.latest, None
+                if call := self._begin(log, log.finished, concrete, inputs):
+                    self._end(log, call, result)
+
+    def trace_raised(self, function: Any, args: Any, kwargs: Any) -> None:
+        log = self.log(function._name)
+        if self._fits(log, _bytes(tf.nest.flatten((args, kwargs))), share=1):
+            self.unfinished = UnfinishedCall((log.name, log.finished + 1), function, args, kwargs)
+
+    def padded_call(self, bucketed: Any, /, *args: Any, **kwargs: Any) -> Watching:
+        """What counts is the one call that the user made, without the padding."""
+        log = self.log(bucketed._function._name)
+        number = log.finished + 1
+        self._padding += 1
+        result, error = yield
+        self._padding -= 1
+        made = [log.kept.pop(n) for n in range(number, log.finished + 1) if n in log.kept]
+        if log.finished < number:
+            return
+        log.finished, log.latest = number - bool(error), None
+        if made and not error:
+            call, given = made[-1], bucketed._signature.bind(*args, **kwargs).arguments
+            call.id, log.kept[number] = (log.name, number), call
+            call.parameters = {name: parameter(value) for name, value in given.items()}
+            call.outputs = _on_host(tensors_in(result))
+
+
+def _variables(graph: Any, inputs: Sequence[Any]) -> Iterator[tuple[Any, Any, int]]:
+    """Yields each variable's handle, dtype and number of elements."""
     for placeholder, handle in zip(graph.inputs, inputs, strict=False):
         if placeholder.dtype == tf.resource:
             dtype, shape = held_type(placeholder)
             if dtype != tf.variant:
-                yield handle, dtype, shape
+                yield handle, dtype, shape.num_elements() or 0

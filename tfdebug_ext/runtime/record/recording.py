@@ -19,6 +19,8 @@ from tfdebug_ext.runtime.graphs import stacks
 from tfdebug_ext.runtime.objects import symbols
 from tfdebug_ext.runtime.record.frames import FrameLog
 from tfdebug_ext.runtime.record.python_records import PythonRecord, SaveRecord
+from tfdebug_ext.runtime.record.recorded_calls import CallLog, CallRecorder, RecordedCall
+from tfdebug_ext.runtime.record.watch_files import FileWatcher
 
 MAX_TRACES = 300
 MAX_FAILURES = 50
@@ -89,14 +91,6 @@ class MaskRecord:
     stale: bool
     was_reset: bool
     in_graph_loop: bool
-
-
-@dataclass(eq=False)
-class KeptCall:
-    inputs: list[Any]
-    counters: dict[int, Any]
-    """The integer variables as the call found them, by the id of their handle."""
-    seconds: float = 0.0
 
 
 @dataclass(eq=False)
@@ -205,7 +199,9 @@ class Root:
     compiled: bool = False
     calls: int = 0
     ran: bool = False
-    kept: list[KeptCall] = field(default_factory=list)
+    kept: list[RecordedCall] = field(default_factory=list)
+    """Its first calls. One that raised comes first."""
+    log: CallLog | None = None
     first_calls: dict[tuple[Any, ...], float] = field(default_factory=dict)
     devices: set[str] = field(default_factory=set)
     nested: list[Any] = field(default_factory=list)
@@ -298,6 +294,8 @@ class Recording:
     restored_call: tuple[Value, ...] | None = None
     pfor: PforRecording = field(default_factory=PforRecording)
     saves: list[SaveRecord] = field(default_factory=list)
+    calls: CallRecorder = field(default_factory=CallRecorder)
+    files: FileWatcher = field(default_factory=FileWatcher)
     frames: FrameLog = field(init=False)
 
     def __post_init__(self) -> None:

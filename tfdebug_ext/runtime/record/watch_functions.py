@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -14,13 +13,17 @@ from tensorflow.python.ops import control_flow_ops
 from tfdebug_ext.model.source import Locate
 from tfdebug_ext.model.trace import Phase
 from tfdebug_ext.runtime.graphs import errors, stacks
-from tfdebug_ext.runtime.graphs.graphs import held_type, input_values, read_variable
 from tfdebug_ext.runtime.objects import values
-from tfdebug_ext.runtime.record import exports
+from tfdebug_ext.runtime.record import exports, watch_draws
 from tfdebug_ext.runtime.record.hooks import Hooks, Observer, Veto, Watching
+from tfdebug_ext.runtime.record.recorded_calls import (
+    FIRST_CALLS,
+    MAX_CALLS,
+    RecordedCall,
+    function_name,
+)
 from tfdebug_ext.runtime.record.recording import (
     FailureRecord,
-    KeptCall,
     Recording,
     Root,
     definition,
@@ -30,9 +33,6 @@ from tfdebug_ext.runtime.record.watch_python import EVERY_CALL, THINNED, PythonW
 PACKAGE = "tensorflow.python.eager.polymorphic_function"
 CALL = f"{PACKAGE}.concrete_function:ConcreteFunction._call_flat"
 """Every call of a traced function passes through here."""
-KEPT_CALLS = 16
-KEPT_ELEMENTS = 32_000_000
-KEPT_COUNTER_ELEMENTS = 10_000
 
 
 class FunctionWatcher:
@@ -50,7 +50,6 @@ class FunctionWatcher:
         self._arguments: tuple[Any, Any] = ((), {})
         self._dispatching: Any = None
         self._python = PythonWatcher(recording)
-        self._kept = 0
         self._converted: set[tuple[Any, str]] = set()
 
     def install(self, hooks: Hooks) -> None:
@@ -62,7 +61,12 @@ class FunctionWatcher:
         }
         for target, observer in observers.items():
             hooks.observe(f"{PACKAGE}.{target}", observer, "tf.function traces and calls")
-        hooks.observe(CALL, self._call, "tf.function traces and calls", routine=self._is_routine)
+        hooks.observe(CALL, self._call, "tf.function traces and calls", routine=self._routine)
+        padded = "tfdebug_ext.ops.buckets:Bucketed.__call__"
+        hooks.observe(
+            padded, self._recording.calls.padded_call, "the calls of `bucketed` functions"
+        )
+        watch_draws.install(self._recording.calls, hooks)
         hooks.observe(
             "tensorflow.python.framework.func_graph:FuncGraph._validate_in_scope",
             self._cross_graphs,
@@ -145,20 +149,28 @@ class FunctionWatcher:
             self._recording.restored_call = tuple(map(values.describe, args))
         if error and not ops.inside_function():
             self._fail(error, "tracing", None)
+            if isinstance(error, Exception) and context.executing_eagerly():
+                self._recording.calls.trace_raised(function, args, kwargs)
 
-    def _is_routine(self, concrete: Any, tensor_inputs: Any, captured_inputs: Any) -> bool:
+    def _routine(
+        self, concrete: Any, tensor_inputs: Any, captured_inputs: Any
+    ) -> Callable[[Any], None] | None:
         """Counts a call of a hot function, if it can show nothing new unless it raises."""
-        root = self._recording.roots.get(id(concrete._func_graph))
-        if root is None or not root.ran or (calls := root.python.calls + 1) <= EVERY_CALL:
-            return False
-        if calls % THINNED == 0 or self._recording.tracing:
-            return False
+        recording = self._recording
+        root = recording.roots.get(id(concrete._func_graph))
+        if root is None or root.log is None or (calls := root.python.calls + 1) <= EVERY_CALL:
+            return None
+        if calls % THINNED == 0 or recording.tracing:
+            return None
+        shapes = tuple([t._shape_tuple() for t in tensor_inputs if type(t) is ops.EagerTensor])
         if root.compiled or root.compiled_inside:
-            shapes = tuple([t._shape_tuple() for t in tensor_inputs if type(t) is ops.EagerTensor])
             if shapes not in root.first_calls:
-                return False
-        root.calls, root.python.calls = root.calls + 1, calls
-        return True
+                return None
+        elif shapes not in root.log.shapes and len(root.log.kept) < MAX_CALLS:
+            return None
+        if finished := recording.calls.routine(root.log, concrete, tensor_inputs):
+            root.calls, root.python.calls = root.calls + 1, calls
+        return finished
 
     def _call(self, concrete: Any, tensor_inputs: Any, captured_inputs: Any) -> Watching:
         if not context.executing_eagerly():
@@ -167,23 +179,27 @@ class FunctionWatcher:
         root.calls += 1
         if self._dispatching and root.options is not None:
             self._python.calling(root, *self._dispatching)
-        kept = self._keep(root, tensor_inputs) if root.calls <= KEPT_CALLS else None
         compiles = root.compiled or root.compiled_inside
         if compiles and not root.ran:
+            root.kept.insert(0, RecordedCall(list(tensor_inputs)))
             try:
                 self._before_compiling(root)
             except Veto as refusal:
                 self._fail(refusal.args[0], "compiling", root)
                 raise
-        began = time.perf_counter()
-        if error := (yield).error:
-            root.kept.insert(0, KeptCall(list(tensor_inputs), {}))
-            del root.kept[KEPT_CALLS:]
+            del root.kept[0]
+        recorder = self._recording.calls
+        call, error, seconds = yield from recorder.record(
+            concrete, tensor_inputs, captured_inputs, root.calls, compiles
+        )
+        if error:
+            root.kept.insert(0, call or RecordedCall(list(tensor_inputs)))
+            del root.kept[FIRST_CALLS:]
             self._fail(error, "compiling" if errors.from_xla(error) else "running", root)
             return
-        root.ran, seconds = True, time.perf_counter() - began
-        if kept:
-            kept.seconds = seconds
+        root.ran, root.log = True, recorder.log(function_name(root.graph))
+        if call and root.calls <= FIRST_CALLS:
+            root.kept.append(call)
         if compiles:
             shapes = tuple(tensor._shape_tuple() for tensor in tensor_inputs if _eager(tensor))
             root.first_calls.setdefault(shapes, seconds)
@@ -196,23 +212,6 @@ class FunctionWatcher:
         return self._recording.add(
             Root(concrete.graph, stacks.here(), options, concrete, compiled=bool(flag and flag.b))
         )
-
-    def _keep(self, root: Root, inputs: Any) -> KeptCall | None:
-        size = sum(tensor._num_elements() for tensor in inputs if _eager(tensor))
-        if self._kept + size > KEPT_ELEMENTS:
-            return None
-        self._kept += size
-        kept = KeptCall(list(inputs), {})
-        if root.compiled or root.compiled_inside:
-            for tensor, handle in zip(
-                root.graph.inputs, input_values(root.graph, inputs), strict=False
-            ):
-                if tensor.dtype == tf.resource and handle is not None:
-                    dtype, shape = held_type(tensor)
-                    if dtype.is_integer and (shape.num_elements() or 0) <= KEPT_COUNTER_ELEMENTS:
-                        kept.counters[id(handle)] = read_variable(handle, dtype)
-        root.kept.append(kept)
-        return kept
 
     def _cross_graphs(self, graph: Any, tensor: Any) -> Watching:
         if (yield).error and (root := self._recording.current()):

@@ -1,9 +1,12 @@
-"""Says whether two tensors are the same but for rounding. Every comparison goes through here."""
+"""Says whether two arrays are the same but for rounding. Every comparison goes through here.
+
+An eager tensor will do for an array.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +21,14 @@ _SINGLE = (1e-4, 1e-3)
 _HUGE = 1e8
 
 
+class Pair(NamedTuple):
+    name: str
+    original: Any
+    fixed: Any
+    start: Any = None
+    """A variable's value before the call. It is judged by its update, which may be tiny."""
+
+
 def tolerance(dtypes: Iterable[str], across_xla: bool = False) -> float:
     """Returns the relative error that rounding gives in the coarsest of these dtypes."""
     inexact = (dtype for dtype in dtypes if "float" in dtype or "complex" in dtype)
@@ -25,24 +36,32 @@ def tolerance(dtypes: Iterable[str], across_xla: bool = False) -> float:
 
 
 def is_inexact(value: Any) -> bool:
-    return bool(value.dtype.is_floating or value.dtype.is_complex)
+    return "float" in value.dtype.name or "complex" in value.dtype.name
+
+
+def _is_number(value: Any) -> bool:
+    return is_inexact(value) or "int" in value.dtype.name
 
 
 def wide(value: Any) -> Any:
-    """Returns a tensor as an array of 64-bit floats."""
-    return np.asarray(value.numpy()).astype(np.complex128 if value.dtype.is_complex else np.float64)
+    """Returns an array of 64-bit floats."""
+    return np.asarray(value).astype(np.complex128 if "complex" in value.dtype.name else np.float64)
 
 
 def size(values: Any) -> float:
-    """Returns the largest magnitude in an array, leaving out masks such as -1e9."""
-    return float(np.max(np.abs(values), initial=0, where=np.abs(values) < _HUGE))
+    """Returns the largest magnitude, leaving out masks such as -1e9. Only floats have one."""
+    if not is_inexact(values):
+        return 0.0
+    magnitudes = np.abs(np.asarray(values))
+    return float(np.max(magnitudes, initial=0, where=magnitudes < _HUGE))
 
 
+@np.errstate(all="ignore")
 def gaps(a: Any, b: Any) -> Any:
-    """Returns how far apart two tensors of one shape are. NaN is equal to NaN only."""
+    """Returns how far apart two arrays of one shape are. NaN is equal to NaN only."""
     if not (is_inexact(a) or is_inexact(b)):
-        apart = np.abs(wide(a) - wide(b)) if a.dtype.is_integer and b.dtype.is_integer else np.inf
-        return np.where(np.asarray(a.numpy() == b.numpy()), 0, np.maximum(apart, 1))
+        apart = np.abs(wide(a) - wide(b)) if _is_number(a) and _is_number(b) else np.inf
+        return np.where(np.asarray(a) == np.asarray(b), 0, np.maximum(apart, 1))
     x, y = wide(a), wide(b)
     found = np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, np.abs(x - y))
     return np.where(np.isnan(found), np.inf, found)
@@ -50,8 +69,24 @@ def gaps(a: Any, b: Any) -> Any:
 
 def gap(a: Any, b: Any) -> float:
     """Returns the largest difference, which is infinite where no number can say it."""
-    if a.shape != b.shape or (
-        a.dtype != b.dtype and not (a.dtype.is_numeric and b.dtype.is_numeric)
-    ):
+    if tuple(a.shape) != tuple(b.shape) or _is_number(a) != _is_number(b):
         return np.inf
-    return float(np.max(gaps(a, b), initial=0))
+    return 0.0 if np.array_equal(a, b) else float(np.max(gaps(a, b), initial=0))
+
+
+@np.errstate(all="ignore")
+def allowed(pair: Pair, relative: float) -> float:
+    """Returns the difference that rounding accounts for."""
+    if pair.start is None or tuple(pair.start.shape) != tuple(pair.original.shape):
+        return relative * size(pair.original)
+    if not is_inexact(pair.original):
+        return 0.0
+    update = np.asarray(pair.original) - np.asarray(pair.start)
+    return 10 * relative * size(np.asarray(update)) + relative / 400 * size(pair.original)
+
+
+def says_something(pair: Pair) -> bool:
+    """Two NaNs agree, and so do two step counters, whatever the function computes."""
+    if is_inexact(pair.original):
+        return bool(np.isfinite(np.asarray(pair.original)).any())
+    return pair.start is None and bool(np.size(pair.original))

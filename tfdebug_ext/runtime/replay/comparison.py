@@ -6,20 +6,30 @@ The replay uses plain CPU kernels, and runs no op that has an effect outside tho
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfdebug_ext.model.proof import Comparison
+from tfdebug_ext.model.words import listing
 from tfdebug_ext.runtime.graphs import errors
-from tfdebug_ext.runtime.graphs.graphs import Graphs, held_type, input_values, read_variable
+from tfdebug_ext.runtime.graphs.graphs import (
+    Graphs,
+    draws_in,
+    held_type,
+    input_values,
+    is_draw,
+    read_variable,
+)
 from tfdebug_ext.runtime.record import recorded_calls
 from tfdebug_ext.runtime.record.recorded_calls import RecordedCall, Weight
-from tfdebug_ext.runtime.replay import closeness
-from tfdebug_ext.runtime.replay.closeness import is_inexact, size, wide
+from tfdebug_ext.runtime.replay import closeness, results
+from tfdebug_ext.runtime.replay.closeness import Pair
 from tfdebug_ext.runtime.replay.interpreter import (
     Interpreter,
     OutOfSteps,
@@ -31,33 +41,53 @@ from tfdebug_ext.runtime.replay.originals import Original
 
 MAX_CALLS = 3
 MAX_SECONDS = 20
+_STAND_INS: dict[str, Callable[[Values, list[int], Any], Any]] = {
+    "RandomUniform": lambda x, seed, dtype: tf.random.stateless_uniform(x[0], seed, dtype=dtype),
+    "RandomUniformInt": lambda x, seed, dtype: tf.random.stateless_uniform(
+        x[0], seed, x[1], x[2], dtype
+    ),
+    "RandomStandardNormal": lambda x, seed, dtype: tf.random.stateless_normal(
+        x[0], seed, dtype=dtype
+    ),
+    "TruncatedNormal": lambda x, seed, dtype: tf.random.stateless_truncated_normal(
+        x[0], seed, dtype=dtype
+    ),
+    "Multinomial": lambda x, seed, dtype: tf.random.stateless_categorical(x[0], x[1], seed, dtype),
+    "RandomShuffle": lambda x, seed, dtype: tf.random.experimental.stateless_shuffle(x[0], seed),
+}
 
 
 class Unknown(Exception):
     """Its text says why there is no comparison."""
 
 
-class _Pair(NamedTuple):
-    name: str
-    original: Any
-    fixed: Any
-    start: Any = None
-    """A variable's value before the call. It is judged by its update, which may be tiny."""
+class Rounding(Unknown):
+    """The results differ, but no further than rounding can take them."""
 
 
 class _Replay(Interpreter):
     def __init__(self, graphs: Graphs, deadline: float) -> None:
         super().__init__(graphs, (), 2**62)
         self._deadline = deadline
+        self._drawn: Counter[str] = Counter()
         self.blocker = "an op that a replay does not run"
 
     def step(self, op: Any, given: Values, slots: frozenset[int] | None = None) -> Values:
         if time.monotonic() > self._deadline:
             raise OutOfSteps
-        results = super().step(op, given, slots)
-        if any(r is None for r in results) and all(value is not None for value in given):
+        if is_draw(op) and op.type in _STAND_INS and given[0] is not None:
+            return [self._stand_in(op, given)]
+        made = super().step(op, given, slots)
+        if any(value is None for value in made) and all(value is not None for value in given):
             self.blocker = self.blocker if "`" in self.blocker else _blocker(op) or self.blocker
-        return results
+        return made
+
+    def _stand_in(self, op: Any, given: Values) -> Any:
+        """The nth draw of one kind and shape gives the same numbers in every replay."""
+        kind = f"{op.type} {given[0].numpy() if given[0].dtype.is_integer else given[0].shape}"
+        self._drawn[kind] += 1
+        seed = [zlib.crc32(kind.encode()) >> 1, self._drawn[kind]]
+        return _STAND_INS[op.type](given, seed, op.outputs[0].dtype)
 
     def value(self, handle: Any) -> Any:
         return copy.read_value() if (copy := self._copies.get(id(handle))) is not None else None
@@ -82,6 +112,8 @@ class _Case:
     """By position among the inputs."""
     doubts: list[str] = field(default_factory=list)
     """What, other than the fix, might account for a difference."""
+    draws: bool = False
+    """Its real random draws are unknown, so the fixed function has been replayed too."""
 
 
 def compare(
@@ -91,17 +123,18 @@ def compare(
     paths: Mapping[int, str],
     handles: Mapping[str, Any],
 ) -> Comparison:
-    """`paths` name the original's variables, and `handles` are what those paths lead to now."""
+    """`paths` name the original's variables, and `handles` are what those paths lead to now.
+
+    Raises `Unknown` where there is no verdict.
+    """
     try:
         with quietly():
             found = (_case(original, call, paths, handles) for call in calls)
-            if not (cases := [case for case in found if case][:MAX_CALLS]):
+            if not (cases := [case for case in found if case]):
                 raise Unknown("the fixed function was called with other arguments than it was")
-            return _judge(name, cases, original.stale)
-    except Unknown as reason:
-        return Comparison(name, "unknown", str(reason))
+            return _judge(name, [*cases[:-1][: MAX_CALLS - 1], cases[-1]], original.stale)
     except OutOfSteps:
-        return Comparison(name, "unknown", f"replaying it takes more than {MAX_SECONDS} s")
+        raise Unknown(f"replaying it takes more than {MAX_SECONDS} s") from None
 
 
 def _case(
@@ -113,9 +146,28 @@ def _case(
             continue
         graph, returns = concrete.graph, len(recorded_calls.tensors_in(concrete.structured_outputs))
         case = _Case(graph, returns, call, input_values(graph, given), doubts=doubts)
+        if draws_in(graph) and draws_in(call.graph):
+            case.call, case.draws = _with_stand_ins(call), True
         _match_weights(case, paths, handles)
         return case
     return None
+
+
+def _with_stand_ins(call: RecordedCall) -> RecordedCall:
+    """Returns the fixed function's call as it would have gone with the replay's random draws."""
+    replay = _Replay(_replayable(call.graph), time.monotonic() + MAX_SECONDS)
+    copies = {id(weight.handle): replay.variable(weight.before) for weight in call.weights}
+    inputs = [copies.get(id(value), value) for value in input_values(call.graph, call.inputs)]
+    outputs = replay.run(call.graph, inputs, None)[: len(call.outputs or ())]
+    weights = [w._replace(after=replay.value(copies[id(w.handle)])) for w in call.weights]
+    return replace(call, outputs=outputs, weights=weights)
+
+
+def _replayable(graph: Any) -> Graphs:
+    graphs = Graphs()
+    if any(is_collective(node.op) for _, node in graphs.plain(graphs.add(graph)).walk()):
+        raise Unknown("it has a collective op, which a replay never runs")
+    return graphs
 
 
 def _arguments(concrete: Any, call: RecordedCall, doubts: list[str]) -> Values | None:
@@ -152,7 +204,7 @@ def _match_weights(case: _Case, paths: Mapping[int, str], handles: Mapping[str, 
     for index, (placeholder, handle) in enumerate(zip(case.graph.inputs, case.inputs, strict=True)):
         if placeholder.dtype == tf.resource and held_type(placeholder)[0] != tf.variant:
             path = paths.get(id(handle), "")
-            name = f"`{path.replace('._', '.')}`" if path else "a variable"
+            name = f"`{path}`" if path else "a variable"
             weight = spare.pop(id(handle), None) or spare.pop(id(handles.get(path)), None)
             if weight is None:
                 unmatched.append((index, name, handle, *held_type(placeholder)))
@@ -171,12 +223,9 @@ def _match_weights(case: _Case, paths: Mapping[int, str], handles: Mapping[str, 
         case.doubts.append(f"{name} has no sure counterpart in the fixed function")
 
 
-def _replay(case: _Case, deadline: float, nudge: float = 0.0) -> list[_Pair]:
-    graphs, noise = Graphs(), np.random.default_rng(0)
-    kinds = {node.op for _, node in graphs.plain(graphs.add(case.graph)).walk()}
-    if any(map(is_collective, kinds)):
-        raise Unknown("it has a collective op, which a replay never runs")
-    if any("Random" in kind or "Multinomial" in kind for kind in kinds):
+def _replay(case: _Case, deadline: float, nudge: float = 0.0) -> list[Pair]:
+    graphs, noise = _replayable(case.graph), np.random.default_rng(0)
+    if draws_in(case.graph):
         case.doubts.append("it draws random numbers")
 
     def nudged(value: Any) -> Any:
@@ -192,16 +241,17 @@ def _replay(case: _Case, deadline: float, nudge: float = 0.0) -> list[_Pair]:
     outputs = replay.run(case.graph, inputs, None)[: case.returns]
     for _, error in replay.raised.values():
         raise Unknown(f"the original raises on these inputs ({errors.gist(error):.150})")
-    if len(outputs) != len(case.call.outputs):
+    real = case.call.outputs or []
+    if len(outputs) != len(real):
         case.doubts.append("the fixed function returns other things")
-        if len(outputs) > len(case.call.outputs):
+        if len(outputs) > len(real):
             raise Unknown(case.doubts[-1])
     pairs = [
-        _Pair(f"output {number}" if outputs[1:] else "the output", *pair)
-        for number, pair in enumerate(zip(outputs, case.call.outputs, strict=False), 1)
+        Pair(f"output {number}" if outputs[1:] else "the output", *pair)
+        for number, pair in enumerate(zip(outputs, real, strict=False), 1)
     ]
     for index, (name, weight) in case.weights.items():
-        pair = _Pair(name, replay.value(inputs[index]), weight.after, starts[index])
+        pair = Pair(name, replay.value(inputs[index]), weight.after, starts[index])
         values = (pair.original, weight.after)
         if nudge or not all(v is not None and np.array_equal(v, weight.before) for v in values):
             pairs.append(pair)
@@ -211,46 +261,31 @@ def _replay(case: _Case, deadline: float, nudge: float = 0.0) -> list[_Pair]:
     return pairs
 
 
-def _allowed(pair: _Pair, tolerance: float) -> float:
-    """What rounding accounts for."""
-    if not is_inexact(pair.original):
-        return 0.0
-    values = wide(pair.original)
-    if pair.start is None or pair.start.shape != pair.original.shape:
-        return tolerance * size(values)
-    return 10 * tolerance * size(values - wide(pair.start)) + tolerance / 400 * size(values)
-
-
 def _judge(name: str, cases: Sequence[_Case], stale: bool) -> Comparison:
     deadline, largest = time.monotonic() + MAX_SECONDS, 0.0
     compared: dict[str, bool] = {}
-    for number, case in enumerate(cases, 1):
+    for case in cases:
         dtypes = {t.dtype for *_, node in _nodes(case.graph) for t in node.outputs}
         pairs, tolerance = _replay(case, deadline), closeness.tolerance(dtypes)
         for pair in pairs:
             gap = closeness.gap(pair.original, pair.fixed)
-            if gap > _allowed(pair, tolerance):
+            if gap > closeness.allowed(pair, tolerance):
                 _rule_out_other_causes(case, pair, gap, tolerance, deadline)
-                where = f"{pair.name}, in call {number}"
+                where = f"{pair.name}, in call {case.call.id[1]:,}"
                 if stale:
                     where += "; a new trace also takes up Python values that have changed"
                 return Comparison(name, "different", where, gap if np.isfinite(gap) else None)
             largest = max(largest, gap)
-            if _says_something(pair):
+            if closeness.says_something(pair):
                 compared[pair.name] = pair.start is None
     if not compared:
         raise Unknown("it gives no finite result, and changes no weight")
-    outputs = sum(compared.values())
-    counts = ((outputs, "output"), (len(compared) - outputs, "updated variable"))
-    what = " and ".join(f"{n:,} {noun}{'s' * (n > 1)}" for n, noun in counts if n)
-    return Comparison(name, "same", f"{what}, in {len(cases)} call{'s' * bool(cases[1:])}", largest)
-
-
-def _says_something(pair: _Pair) -> bool:
-    """Two NaNs agree, and so do two step counters, whatever the function computes."""
-    if pair.original.dtype.is_floating:
-        return bool(np.isfinite(wide(pair.original)).any())
-    return pair.start is None and bool(pair.original.shape.num_elements())
+    calls = listing(f"{case.call.id[1]:,}" for case in cases)
+    detail = f"{results.tally(compared)}, in call{'s' * bool(cases[1:])} {calls}"
+    detail += " of this run, against the original replayed on the same inputs and weights"
+    if any(case.draws for case in cases):
+        detail += ", with the same stand-ins for both functions' random draws"
+    return Comparison(name, "same", detail, largest)
 
 
 def _nodes(graph: Any) -> Iterator[tuple[Graphs, Any, Any]]:
@@ -259,22 +294,22 @@ def _nodes(graph: Any) -> Iterator[tuple[Graphs, Any, Any]]:
 
 
 def _rule_out_other_causes(
-    case: _Case, pair: _Pair, gap: float, tolerance: float, deadline: float
+    case: _Case, pair: Pair, gap: float, tolerance: float, deadline: float
 ) -> None:
     if case.doubts:
         raise Unknown(f"{pair.name} differs, but {case.doubts[0]}")
     if _data_differ(case.graph, case.call.graph):
         raise Unknown(f"{pair.name} differs, but so do the data that the two runs built into it")
     if np.isfinite(gap):
-        if "CPU" not in pair.fixed.device and gap < _allowed(pair, 1e-2):
-            raise Unknown(f"{pair.name} differs by {gap:.1g}, as a GPU's rounding may")
+        if tf.config.list_logical_devices("GPU") and gap < closeness.allowed(pair, 1e-2):
+            raise Rounding(f"{pair.name} differs by {gap:.1g}, as a GPU's rounding may")
         again = next(p for p in _replay(case, deadline, tolerance / 100) if p.name == pair.name)
         if pair.original.shape == again.original.shape:
             own = again.original
             if pair.start is not None and own.dtype.is_floating:
                 own = own - again.start + pair.start
             if 4 * closeness.gap(pair.original, own) > gap:
-                raise Unknown(f"rounding alone moves {pair.name} as far as it differs, {gap:.1g}")
+                raise Rounding(f"rounding alone moves {pair.name} as far as it differs, {gap:.1g}")
 
 
 def _data_differ(old: Any, new: Any) -> bool:

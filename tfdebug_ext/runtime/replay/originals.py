@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
-import io
-import random
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-import tensorflow as tf
-from tensorflow.python.ops.parallel_for import control_flow_ops as pfor
 
 from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.runtime.graphs import errors
-from tfdebug_ext.runtime.objects import heap
-from tfdebug_ext.runtime.record.recording import Recording, Root
-from tfdebug_ext.runtime.state import transaction
+from tfdebug_ext.runtime.graphs.graphs import draws_in
+from tfdebug_ext.runtime.objects.values import FUNCTION
+from tfdebug_ext.runtime.record.recorded_calls import RecordedCall, UnfinishedCall, function_name
+from tfdebug_ext.runtime.record.recording import KERAS_STEP, Recording, Root
+from tfdebug_ext.runtime.replay import closeness, collecting
+from tfdebug_ext.runtime.replay.results import Results
 
 KEPT_TRACES = 16
-"""Of one function."""
+"""Of one function: the first ones, and the last."""
 
 
 class Identity(NamedTuple):
@@ -37,7 +33,6 @@ class Identity(NamedTuple):
 
 @dataclass(eq=False)
 class Original:
-    traced_as: str
     traces: list[Any] = field(default_factory=list)
     problem: str = "the original never finished tracing"
     stale: bool = False
@@ -56,20 +51,32 @@ class Original:
             )
             self.traces, self.unvectorizable = [], None
 
-    def hold(self) -> Original:
-        if self._loose is not None:
-            (traces, options, signature), self._loose = self._loose, None
-            self.traces = [concrete for ref in traces if (concrete := ref()) is not None]
-            self.unvectorizable = (options(), signature) if options and options() else None
-            if traces or options:
-                self.problem = "the original is no longer in memory"
-        return self
+    def held(self) -> Original:
+        """Returns a copy that keeps alive whatever is still in memory."""
+        if self._loose is None:
+            return replace(self, traces=list(self.traces))
+        traces, options, signature = self._loose
+        return Original(
+            [concrete for ref in traces if (concrete := ref()) is not None],
+            "the original is no longer in memory" if traces or options else self.problem,
+            self.stale,
+            (options(), signature) if options and options() else None,
+        )
 
 
 class Baseline:
     def __init__(
-        self, recording: Recording, trace: Trace, report: Report, namespace: Mapping[str, Any]
+        self,
+        recording: Recording,
+        trace: Trace,
+        report: Report,
+        namespace: Mapping[str, Any],
+        touched: Collection[str],
+        compares: bool,
     ) -> None:
+        """`touched` are the names that the run bound or worked on. Unless it `compares`, only
+        counts are kept.
+        """
         self.identities: dict[int, Identity] = {}
         """By `Function.key`."""
         wrappers: dict[str, list[int]] = defaultdict(list)
@@ -90,28 +97,80 @@ class Baseline:
             if times:
                 self.fastest[identity] = min(*times, self.fastest.get(identity, times[0]))
         self.originals: dict[Identity, Original] = {}
-        """Released when the next check begins."""
         self.paths: dict[int, str] = {}
-        if any(fix.safety == "safe" for finding in report.findings for fix in finding.fixes):
-            for key, identity in self.identities.items():
-                self._keep(identity, recording.roots[key])
-            self.paths = {id(handle): path for path, handle in handles(namespace).items()}
+        """Of the variables, by the id of their handle."""
+        self.calls: list[RecordedCall] = []
+        """For a replay. They hold their graphs, so they go as soon as the report is made."""
+        self.unfinished: UnfinishedCall | None = None
+        self.is_released = False
+        self.too_large = recording.calls.too_large
+        self.seeded: set[str] = set()
+        """The functions whose random draws the user has fixed with a seed."""
+        own = {
+            function_name(recording.roots[f.key].graph)
+            for f in trace.functions
+            if f.definition or f.name.startswith(KERAS_STEP)
+        }
+        own |= {
+            name
+            for name, value in namespace.items()
+            if type(value) is FUNCTION and value._name == name
+        }
+        self.results = Results(
+            dict(recording.calls.counts()),
+            frozenset(own),
+            collecting.optimizer_steps(namespace, touched),
+            doubts=sorted(recording.calls.unrepeatable),
+        )
+        if compares:
+            self._collect(recording, namespace, touched)
+
+    def _collect(
+        self, recording: Recording, namespace: Mapping[str, Any], touched: Collection[str]
+    ) -> None:
+        results, logs = self.results, recording.calls.logs.values()
+        self.paths = {id(handle): path for path, handle in collecting.handles(namespace).items()}
+        self.calls = [call for log in logs for _, call in sorted(log.kept.items())]
+        self.unfinished = recording.calls.unfinished
+        samples = ((call.id, collecting.sample(call, self.paths)) for call in self.calls)
+        results.samples = {key: sample for key, sample in samples if sample}
+        results.values = collecting.bound_values(namespace, touched)
+        results.variables = collecting.variables(namespace, touched, self.paths)
+        for key, identity in self.identities.items():
+            self._keep(identity, recording.roots[key])
+        # The traces of one function use the same ops, so the first will do for all.
+        firsts = {identity: key for key, identity in reversed(self.identities.items())}
+        for identity, root in (
+            (identity, recording.roots[key]) for identity, key in firsts.items()
+        ):
+            dtypes = {t.dtype.name for op in root.graph.get_operations() for t in op.outputs}
+            compiles = root.compiled or root.compiled_inside
+            results.tolerance = max(results.tolerance, closeness.tolerance(dtypes, compiles))
+            if draws := draws_in(root.graph):
+                results.doubts.append(f"`{identity.name}` draws random numbers")
+                is_seeded = all(node.attr["seed"].i or node.attr["seed2"].i for node in draws)
+                if is_seeded and root.traced_here and not compiles:
+                    self.seeded.add(identity.name)
 
     def _keep(self, identity: Identity, root: Root) -> None:
-        original = self.originals.setdefault(identity, Original(root.graph.name))
+        original = self.originals.setdefault(identity, Original())
         original.stale |= not root.traced_here
-        if root.concrete is not None and len(original.traces) < KEPT_TRACES:
-            original.traces.append(root.concrete)
-        elif root.concrete is None and root.options and any(v.error for v in root.vectorizations):
+        if root.concrete is not None:
+            original.traces[KEPT_TRACES - 1 :] = [root.concrete]
+        elif root.options and any(v.error for v in root.vectorizations):
             signature = root.graph.structured_input_signature
             original.unvectorizable = root.options, signature
 
     def loosen(self) -> None:
+        self.calls = []
         for original in self.originals.values():
             original.loosen()
 
     def release(self) -> None:
-        self.originals, self.paths = {}, {}
+        """Lets go of all but the counts."""
+        self.is_released = True
+        self.originals, self.paths, self.calls, self.unfinished = {}, {}, [], None
+        self.results.samples, self.results.values, self.results.variables = {}, {}, {}
 
 
 def _compilations(root: Root, by_value: bool) -> int:
@@ -119,70 +178,3 @@ def _compilations(root: Root, by_value: bool) -> int:
         return b"".join(np.asarray(t).tobytes() for t in inputs if t.dtype.is_integer)
 
     return max(len(root.first_calls), len({values(c.inputs) for c in root.kept if by_value}))
-
-
-def handles(namespace: Mapping[str, Any]) -> dict[str, Any]:
-    """Each variable's handle by its path, which finds its successor in a model built again."""
-    found = {}
-    for reached in heap.walk(namespace):
-        for variable in transaction.variables_in(reached.value)[:1]:
-            found[reached.path] = vars(variable).get("_handle")
-    return found
-
-
-def trace_without_pfor(original: Original, namespace: Mapping[str, Any]) -> None:
-    """Call while the old code is still in place. What its Python does is taken back."""
-    if original.unvectorizable is None:
-        return
-    (options, (args, kwargs)), original.unvectorizable = original.unvectorizable, None
-    try:
-        with _unnoticed(namespace):
-            function = tf.function(options.python_function, autograph=options.autograph)
-            traced = function.get_concrete_function(*args, **kwargs)
-        original.traces.append(traced)
-    except Exception as error:
-        original.problem = f"the original fails without pfor too ({errors.gist(error):.150})"
-
-
-@contextlib.contextmanager
-def _unnoticed(namespace: Mapping[str, Any]) -> Iterator[None]:
-    def refuse(*args: Any, **kwargs: Any) -> None:
-        raise ValueError("it makes a variable")
-
-    checkpoint, vectorize = transaction.Checkpoint(namespace), pfor._pfor_impl
-    rewinds = [_rewind(reached.value) for reached in heap.walk(namespace)]
-    rewinds += [_rewind(random._inst), _rewind(np.random.mtrand._rand)]
-    try:
-        pfor._pfor_impl = _one_by_one
-        with tf.variable_creator_scope(refuse), contextlib.redirect_stdout(io.StringIO()):
-            yield
-    finally:
-        pfor._pfor_impl = vectorize
-        for rewind in filter(None, rewinds):
-            rewind()
-        checkpoint.keep_changed()
-        checkpoint.restore()
-
-
-def _rewind(stream: Any) -> Callable[[], None] | None:
-    if type(stream) is np.random.Generator:
-        return partial(setattr, stream.bit_generator, "state", stream.bit_generator.state)
-    if type(stream) is np.random.RandomState:
-        return partial(stream.set_state, stream.get_state())
-    return partial(stream.setstate, stream.getstate()) if type(stream) is random.Random else None
-
-
-def _one_by_one(loop_fn: Any, iters: Any, *args: Any, **kwargs: Any) -> Any:
-    def row(index: Any) -> Any:
-        results = loop_fn(index)
-        return tf.nest.map_structure(lambda r: r if r is None else tf.convert_to_tensor(r), results)
-
-    traced = tf.function(row).get_concrete_function(tf.TensorSpec([], tf.int32))
-    like = tf.nest.flatten(traced.structured_outputs)
-    rows = tf.map_fn(
-        lambda index: [r for r in tf.nest.flatten(traced(index)) if r is not None],
-        tf.range(iters),
-        fn_output_signature=[r.dtype for r in like if r is not None],
-    )
-    flat = [None if r is None else rows.pop(0) for r in like]
-    return tf.nest.pack_sequence_as(traced.structured_outputs, flat)

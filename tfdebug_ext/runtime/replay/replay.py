@@ -12,7 +12,8 @@ import tensorflow as tf
 from tfdebug_ext.model.probe import Divergence, Replay
 from tfdebug_ext.runtime.graphs import errors
 from tfdebug_ext.runtime.graphs.graphs import Graphs, held_type, input_values, read_variable
-from tfdebug_ext.runtime.record.recording import KeptCall, Root
+from tfdebug_ext.runtime.record.recorded_calls import RecordedCall
+from tfdebug_ext.runtime.record.recording import Root
 from tfdebug_ext.runtime.replay import closeness
 from tfdebug_ext.runtime.replay.closeness import is_inexact, size, wide
 from tfdebug_ext.runtime.replay.interpreter import (
@@ -32,14 +33,14 @@ _ONE_OF_MANY = ("Svd", "Qr", "SelfAdjointEigV2", "Eig", "Lu", "ApproxTopK")
 
 
 def _copies(
-    interpreter: Interpreter, graph: Any, values: Values, call: KeptCall | None, all_known: bool
+    interpreter: Interpreter, graph: Any, values: Values, call: RecordedCall | None, all_known: bool
 ) -> Values:
     """Integer variables as the call found them; others as they are now, or unknown."""
-    copies = []
+    copies, counters = [], call.counters if call else {}
     for tensor, value in zip(graph.inputs, values, strict=False):
         dtype = held_type(tensor)[0] if tensor.dtype == tf.resource else tf.variant
         if dtype != tf.variant and value is not None:
-            saved = call.counters.get(id(value)) if call else None
+            saved = counters.get(id(value))
             now = read_variable(value, dtype) if saved is None and all_known else saved
             value = interpreter.variable(now)
         copies.append(value)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from types import MethodType
 from typing import Any
 
@@ -13,7 +13,8 @@ from tensorflow.python.eager.polymorphic_function import function_type_utils
 
 from tfdebug_ext.runtime.objects import user_owned
 from tfdebug_ext.runtime.objects.referrers import ReferrerGraph
-from tfdebug_ext.runtime.state import optimizers, weights
+from tfdebug_ext.runtime.state import optimizers, slots
+from tfdebug_ext.runtime.state.transaction import Transaction
 
 
 def has_run(instance: Any, method: str) -> bool:
@@ -79,6 +80,23 @@ def reread_signature(function: Any) -> None:
     )
 
 
+def change_layer(layer: Any, change: str, transaction: Transaction) -> None:
+    """Gives a built layer the effect of an edit to the line that made it."""
+    from tfdebug_ext.layers import MaskedGRU, MaskedLSTM
+
+    transaction.keep(slots.Field(layer, "__class__"))
+    transaction.keep(slots.Attributes(layer))
+    settings = vars(layer)
+    if change == "masked":
+        masked = MaskedLSTM if isinstance(layer, keras.layers.LSTM) else MaskedGRU
+        object.__setattr__(layer, "__class__", masked)
+    else:
+        settings.update({"unroll": True} if change == "unroll" else {"use_cudnn": False})
+        if "_could_use_gpu_kernel" in settings:
+            settings["_could_use_gpu_kernel"] = False  # `tf_keras` decides that in `__init__`.
+    layer.supports_jit = True
+
+
 def trainable(instance: Any) -> list[Any]:
     return list(instance.trainable_variables) if isinstance(instance, keras.Layer) else []
 
@@ -94,7 +112,7 @@ def build_new_layers(instance: Any) -> None:
 
 
 def tell_optimizers(
-    instance: Any, before: list[Any], web: ReferrerGraph, keep: Callable[[weights.Undo], Any]
+    instance: Any, before: list[Any], web: ReferrerGraph, transaction: Transaction
 ) -> None:
     """One that trains a layer's old weights is to train its new ones too."""
     for optimizer in web.of(keras.Optimizer):
@@ -108,5 +126,5 @@ def tell_optimizers(
             # `apply(gradients)` relies on the model's own order.
             lists = (layer.trainable_variables for layer in web.of(keras.Model))
             ordered = next((v for v in lists if set(map(key, v)) == wanted), [*held, *added])
-            keep(weights.snapshot(optimizer))
+            transaction.watch(web.name_of(optimizer), optimizer)
             optimizers.rebuild(optimizer, ordered, {})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import keras
@@ -13,7 +13,8 @@ from tfdebug_ext.runtime.objects import heap, keras_types, user_owned
 from tfdebug_ext.runtime.objects.callables import python_function
 from tfdebug_ext.runtime.objects.referrers import Function, ReferrerGraph
 from tfdebug_ext.runtime.record.watch_keras import MASKS
-from tfdebug_ext.runtime.state import optimizers
+from tfdebug_ext.runtime.state import optimizers, slots, survey
+from tfdebug_ext.runtime.state.transaction import Transaction
 
 _LRU_CACHE = type(functools.lru_cache(len))
 
@@ -30,6 +31,25 @@ def forget_replaced(replaced: Mapping[str, Any], names: Mapping[str, Any]) -> No
     if functions := [f for f in ReferrerGraph(replaced).of(Function) if len(f._function_cache)]:
         in_use = set(map(id, ReferrerGraph(names).of(Function)))
         forget_traces(function for function in functions if id(function) not in in_use)
+
+
+def variable_handles(names: Mapping[str, Any]) -> dict[int, Any]:
+    found = (v for reached in heap.walk(names) for v in survey.variables_in(reached.value))
+    return {id(handle): handle for v in found if (handle := vars(v).get("_handle")) is not None}
+
+
+def forget_stale(
+    names: Mapping[str, Any], rebound: Collection[str], handles: Mapping[int, Any]
+) -> None:
+    """Drops the traces that read a rebound name, or use one of `handles` that nothing holds now."""
+    web, dropped = ReferrerGraph(names), handles.keys() - variable_handles(names).keys()
+    forget_traces(web.traced_with((), rebound))
+    for function in web.of(Function):
+        captured = (
+            t for trace in function._function_cache.values() for t in trace.graph.external_captures
+        )
+        if not dropped.isdisjoint(map(id, captured)):
+            forget_traces([function])
 
 
 def is_dead(value: Any) -> bool:
@@ -50,7 +70,9 @@ def _lacks_value(variable: Any) -> bool:
     return type(held).__name__ == "UnliftedInitializerVariable" and not held.is_initialized()
 
 
-def clear_dead_tensors(names: Mapping[str, Any], namespace: dict[str, Any]) -> list[str]:
+def clear_dead_tensors(
+    names: Mapping[str, Any], namespace: dict[str, Any], transaction: Transaction
+) -> list[str]:
     """Empty the attributes, containers and caches that hold one. Returns which those were."""
     cleared = [name for name, value in names.items() if is_dead(value)]
     namespace.update(dict.fromkeys(cleared))
@@ -67,13 +89,14 @@ def clear_dead_tensors(names: Mapping[str, Any], namespace: dict[str, Any]) -> l
                     held[name] = None
         for name in (name for name in own or () if is_dead(held[name])):
             cleared.append(f"{reached.path}.{name}")
+            transaction.keep(slots.Attribute(value, name), reached.trail[0].step)
             held[name] = None
             if not _is_declared(type(value), name):
                 del held[name]  # Its guard must be a `hasattr`.
         if type(value) is _LRU_CACHE and any(is_dead(v) for _, v in heap.children(value)):
             cleared.append(reached.path)
             value.cache_clear()
-        elif placed and _drop_dead_items(value):
+        elif placed and _drop_dead_items(reached, transaction):
             cleared.append(reached.path)
     return cleared
 
@@ -83,7 +106,8 @@ def _is_declared(kind: type, name: str) -> bool:
     return any(start and name in user_owned.words(start) for start in starts)
 
 
-def _drop_dead_items(value: Any) -> bool:
+def _drop_dead_items(reached: heap.Reached, transaction: Transaction) -> bool:
+    value = reached.value
     if user_owned.container(value) is None:
         return False
     items = user_owned.contents(value)
@@ -93,5 +117,6 @@ def _drop_dead_items(value: Any) -> bool:
     else:
         alive = [item for item in items if not is_dead(item)]
     if len(alive) < len(items):
+        transaction.keep(slots.Items(value), reached.trail[0].step)
         user_owned.refill(value, alive)
     return len(alive) < len(items)

@@ -1,264 +1,234 @@
-"""Undoes what a run changed in the kernel, and changes built layers in place."""
+"""The one way in which the kernel's state is saved and put back.
+
+A `Transaction` is opened before some code runs, on what that code can reach. Closing it gives the
+`Changes`. Reverting those gives the changes that would redo them.
+"""
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
-import keras
+import numpy as np
 import tensorflow as tf
+from keras.src.backend.common import global_state
+from tensorflow.python.ops import stateful_random_ops
 
-from tfdebug_ext.runtime.objects import keras_types, user_owned
-from tfdebug_ext.runtime.state import dead_tensors, optimizers, weights
+from tfdebug_ext.runtime.objects import heap
+from tfdebug_ext.runtime.state import slots, survey
+from tfdebug_ext.runtime.state.sensors import Allowance, Sensor
+from tfdebug_ext.runtime.state.slots import Slot
+from tfdebug_ext.runtime.state.survey import Piece, Survey
 
-MAX_BYTES = 512 * 2**20
-MAX_ITEMS = 100_000
-"""Of one container. All of them together get ten times that."""
-_LEAST_ITEMS = 200
-"""What a container or an object counts as, so that a great many small ones take no long time."""
-Undo = Callable[[], None]
-_ABSENT = object()
-_LAYER_SETTINGS = ("unroll", "use_cudnn", "_could_use_gpu_kernel")
-
-
-class _State(Protocol):
-    def read(self) -> Any: ...
-    def write(self, value: Any) -> None: ...
-    def same(self, a: Any, b: Any) -> bool: ...
-    def was_built(self, before: Any, after: Any) -> bool:
-        """Did the run give it weights? An optimizer may know them, so they must stay."""
+MAX_VARIABLE_BYTES = 512 * 2**20
+MAX_DATA_BYTES = 256 * 2**20
+"""For arrays and containers, and again for the old values of the names that the code reads."""
+STREAMS = "the random streams"
+"""The name under which changes to the global generators are listed."""
+_SMALL_BYTES = 1024
 
 
-class _VariableState:
-    """Reading a variable shares its buffer, so a copy is made only if the cell then writes."""
-
-    def __init__(self, variable: Any) -> None:
-        self._variable = weakref.ref(variable)
-
-    def read(self) -> Any:
-        variable = self._variable()
-        return None if variable is None else variable.read_value()
-
-    def write(self, value: Any) -> None:
-        if (variable := self._variable()) is not None:
-            variable.assign(value)
-
-    def same(self, a: Any, b: Any) -> bool:
-        if a is None or b is None or a.shape != b.shape:
-            return a is b
-        return bool(a.numpy().tobytes() == b.numpy().tobytes())
-
-    def was_built(self, before: Any, after: Any) -> bool:
-        return False
-
-
-class _ContainerState:
-    def __init__(self, container: Any) -> None:
-        self._container = container
-
-    def read(self) -> Any:
-        return user_owned.contents(self._container)
-
-    def write(self, value: Any) -> None:
-        user_owned.refill(self._container, value)
-
-    def same(self, a: Any, b: Any) -> bool:
-        if isinstance(a, dict):
-            a, b = [*a, *a.values()], [*b, *b.values()]
-        return len(a) == len(b) and all(x is y for x, y in zip(a, b, strict=True))
-
-    def was_built(self, before: Any, after: Any) -> bool:
-        is_tracked = type(self._container).__module__.startswith(("keras", "tensorflow"))
-        return is_tracked and not before and _has_weights(after)
-
-
-class _AttributeState:
-    """What an object of the user's class holds, such as a step counter."""
-
-    def __init__(self, owner: Any) -> None:
-        self._owner = weakref.ref(owner)
-        self._was_built = self._is_built()
-
-    def _is_built(self) -> Any:
-        owner = self._owner()
-        return user_owned.attributes(owner).get("built") if keras_types.is_layer(owner) else None
-
-    def read(self) -> Any:
-        if (owner := self._owner()) is None:
-            return None
-        held = user_owned.attributes(owner)
-        return {name: held[name] for name in user_owned.own_attributes(owner) or ()}
-
-    def write(self, value: Any) -> None:
-        if (now := self.read()) is not None:
-            held = user_owned.attributes(self._owner())
-            for name in now.keys() - value.keys():
-                del held[name]
-            held.update(value)
-
-    def same(self, a: Any, b: Any) -> bool:
-        if a is None or b is None:
-            return True
-        return all(a.get(name, _ABSENT) is b.get(name, _ABSENT) for name in a | b)
-
-    def was_built(self, before: Any, after: Any) -> bool:
-        new = (value for name, value in after.items() if before.get(name) is not value)
-        return self._is_built() != self._was_built or any(map(_has_weights, new))
-
-
-def _has_weights(value: Any) -> bool:
-    if user_owned.container(value) is not None:
-        items = user_owned.contents(value)
-        items = list(items.values()) if isinstance(items, dict) else items
-        return any(_has_weights(v) for v in items[:100] if user_owned.container(v) is None)
-    if keras_types.is_variable(value):
-        return not dead_tensors.lacks_values(value)
-    return issubclass(type(value), tf.Module) or keras_types.is_a(value, "Layer", "BaseOptimizer")
-
-
-class _Saved(NamedTuple):
+class Change(NamedTuple):
     name: str
-    state: _State
+    """The notebook's name that leads to the slot. Empty for an edit to code."""
+    slot: Slot
+    before: Any
+    after: Hashable
+    """The slot's mark, which keeps no object alive."""
+    is_work: bool
+
+    @property
+    def stands(self) -> bool:
+        """Is the slot still as the change left it?"""
+        return not self.slot.is_gone and self.slot.mark(self.slot.read()) == self.after
+
+
+@dataclass
+class Changes:
+    items: list[Change] = field(default_factory=list)
+    obstacles: list[str] = field(default_factory=list)
+    """What has changed, or may have, and cannot be put back."""
+
+    @property
+    def size(self) -> int:
+        return sum(change.slot.size or _size(change.before) for change in self.items)
+
+    def names(self) -> list[str]:
+        """Returns the notebook's names under which anything changed."""
+        return list(dict.fromkeys(c.name for c in self.items if c.name not in ("", STREAMS)))
+
+    def worked_on(self) -> list[str]:
+        """Returns those under which the user's own data or variables changed."""
+        return list(dict.fromkeys(change.name for change in self.items if change.is_work))
+
+    def rebound(self) -> list[str]:
+        return [change.name for change in self.items if type(change.slot) is slots.Name]
+
+    def old_bindings(self) -> dict[str, Any]:
+        bindings = (change for change in self.items if type(change.slot) is slots.Name)
+        return {c.name: c.before for c in bindings if c.before is not slots.ABSENT}
+
+    def can_rewind_streams(self) -> bool:
+        return all(change.stands for change in self.items if change.name == STREAMS)
+
+    def overtaken(self) -> set[str]:
+        """Returns the names under which later work has changed the same slots."""
+        live = (change for change in self.items if change.is_work and not change.slot.is_gone)
+        return {change.name for change in live if not change.stands}
+
+    def revert(self, spared: Collection[str] = ()) -> Changes:
+        """Puts back each slot that has not changed since. Returns the changes that this made."""
+        # All are tested first, since two arrays may be views of the same memory.
+        chosen = [c for c in self.items if c.name not in spared and c.stands]
+        was = [change.slot.read() for change in chosen]
+        for change in chosen:
+            change.slot.write(change.before)
+        pairs = zip(chosen, was, strict=True)
+        return Changes([_now(change._replace(before=value)) for change, value in pairs])
+
+    @classmethod
+    def joined(cls, steps: Iterable[Changes]) -> Changes:
+        """Returns the net effect of steps that came one after the other, and have just ended."""
+        first: dict[Hashable, Change] = {}
+        obstacles: list[str] = []
+        for step in steps:
+            obstacles += step.obstacles
+            for change in step.items:
+                if not change.slot.is_gone:
+                    first.setdefault(change.slot.key, change)
+        return cls(list(map(_now, first.values())), list(dict.fromkeys(obstacles)))
+
+
+def _now(change: Change) -> Change:
+    return change._replace(after=change.slot.mark(change.slot.read()))
+
+
+def _size(value: Any) -> int:
+    if issubclass(type(value), np.ndarray):
+        return int(value.nbytes)
+    if issubclass(type(value), tf.Tensor) and not tf.is_symbolic_tensor(value):
+        return int(value.shape.num_elements() * (value.dtype.size or 8))
+    return 0
+
+
+class _Kept(NamedTuple):
+    name: str
+    slot: Slot
     value: Any
+    work: bool | frozenset[str]
 
 
-def variables_in(value: Any) -> list[Any]:
-    """Reading a distributed variable may be a collective op, and reading its parts is not."""
-    if issubclass(type(value), keras.Variable):
-        value = vars(value).get("_value")
-    if not issubclass(type(value), tf.Variable):
-        return []
-    return list(value.values) if isinstance(value, tf.distribute.DistributedValues) else [value]
+class _Sensed(NamedTuple):
+    path: str
+    sensor: Sensor
+    reading: Hashable
 
 
-class Checkpoint:
-    """The variables, and the user's own containers and attributes, as they were before a run."""
+class Transaction:
+    def __init__(self) -> None:
+        self._kept: dict[Hashable, _Kept] = {}
+        self._sensed: list[_Sensed] = []
+        self._obstacles: list[str] = []
+        self._too_large: set[str] = set()
+        self._room = {True: MAX_VARIABLE_BYTES, False: MAX_DATA_BYTES}
+        self._allowance = Allowance()
+        self.read: set[str] = set()
+        """The names whose earlier values the watched code may use."""
 
-    def __init__(self, namespace: Mapping[str, Any]) -> None:
-        self._before: list[_Saved] = []
-        self._after: list[_Saved] = []
-        self._settled: list[_Saved] = []
-        self._unbuilt: list[tuple[str, weakref.ref[Any]]] = []
-        self._unbuild: list[tuple[weakref.ref[Any], Undo]] = []
-        self._bytes, self._items = MAX_BYTES, 10 * MAX_ITEMS
-        self.too_large: list[str] = []
-        for reached, own, placed in user_owned.walk(namespace):
-            value, name = reached.value, reached.trail[0].step
-            is_lazy = issubclass(type(value), keras.Layer | keras.Optimizer)
-            if is_lazy and not vars(value).get("built"):
-                self._unbuilt.append((name, weakref.ref(value)))
-                if isinstance(value, keras.Layer):
-                    self._unbuild.append((weakref.ref(value), weights.snapshot(value)))
-            for state in self._states(name, value, own, placed):
-                try:
-                    self._before.append(_Saved(name, state, state.read()))
-                except (tf.errors.OpError, TypeError, RuntimeError):
-                    continue  # A failed trace never gave it a value, or a thread is changing it.
+    def keep(self, slot: Slot, name: str = "", work: bool | frozenset[str] = False) -> None:
+        """Call before the slot is written. The earliest reading counts."""
+        if slot.key not in self._kept:
+            self._kept[slot.key] = _Kept(name, slot, slot.read(), work)
 
-    def _states(self, name: str, value: Any, own: Any, placed: bool) -> Iterator[_State]:
-        for variable in variables_in(value):
-            if variable.dtype.is_numeric or variable.dtype.is_bool:
-                size = (variable.shape.num_elements() or 0) * variable.dtype.size
-                if size <= self._bytes:
-                    self._bytes -= size
-                    yield _VariableState(variable)
-                else:
-                    self.too_large.append(name)
-        held = own if own is not None else user_owned.container(value) if placed else None
-        if held is not None and (own is None or hasattr(type(value), "__weakref__")):
-            if len(held) <= min(MAX_ITEMS, self._items):
-                self._items -= max(len(held), _LEAST_ITEMS)
-                yield _ContainerState(value) if own is None else _AttributeState(value)
-            else:
-                self.too_large.append(name)
+    def watch(self, name: str, value: Any) -> None:
+        """Keeps all that an object holds."""
+        self._take(Survey().from_value(name, value))
 
-    def keep_changed(self) -> list[str]:
-        """Call when the run ends. Returns the user's names under which something changed."""
-        now = ((saved, saved.state.read()) for saved in self._before)
-        changed = [
-            (saved, after)
-            for saved, after in now
-            if after is not None
-            and not saved.state.same(saved.value, after)
-            and not saved.state.was_built(saved.value, after)
-        ]
-        self._before = [saved for saved, _ in changed]
-        self._after = [saved._replace(value=after) for saved, after in changed]
-        self._unbuild = [pair for pair in self._unbuild if dead_tensors.lacks_values(pair[0]())]
-        self._unbuilt = [pair for pair in self._unbuilt if getattr(pair[1](), "built", False)]
-        return list(dict.fromkeys(saved.name for saved in self._before))
+    def watch_code(
+        self, names: Mapping[str, Any], steps: Iterable[tuple[Collection[str], Collection[str]]]
+    ) -> None:
+        """Keeps all that some code can reach, and the global random streams.
 
-    def trained_from_nothing(self) -> list[str]:
-        """Layers that the run built and may have trained. Their first weights were never seen."""
-        if not any(isinstance(saved.state, _VariableState) for saved in self._before):
-            return []
-        built = ((name, made()) for name, made in self._unbuilt)
-        layers = ((name, made) for name, made in built if isinstance(made, keras.Layer))
-        return [
-            name for name, made in layers if made.weights and not dead_tensors.lacks_values(made)
-        ]
+        Each step of the code gives the names that it reads, and those bound anew before it.
+        """
+        found = Survey(names)
+        for reads, fresh in steps:
+            self._take(found.from_names(reads, fresh))
+        self.read |= found.names
+        self._obstacles += [f"`{name}` (too many objects)" for name in found.unfinished]
+        for slot in slots.global_streams():
+            self.keep(slot, STREAMS)
+        self.keep(slots.Attribute(stateful_random_ops, "global_generator"), STREAMS)
+        shared = global_state.get_global_attribute("global_seed_generator")
+        self._take(
+            found.from_value(STREAMS, [shared, stateful_random_ops.global_generator], "scratch")
+        )
+        self.keep(slots.Field(global_state.GLOBAL_STATE_TRACKER, "global_seed_generator"), STREAMS)
 
-    def is_current(self) -> bool:
-        """False once later work has built on what the run left."""
-        return _holds(self._after)
+    def watch_names(
+        self, namespace: dict[str, Any], visible: Callable[[], Mapping[str, Any]], holds_all: bool
+    ) -> None:
+        """Keeps what the names mean. Call after `watch_code`.
 
-    def restore(self) -> Undo | None:
-        """None, with nothing restored, unless it `is_current`."""
-        if not self.is_current():
-            return None
-        after = list(self._after)
-        for _, unbuild in self._unbuild:
-            unbuild()  # A failed trace made its weights, and they never got values.
-        for name, made in self._unbuilt:
-            optimizer = made()
-            if isinstance(optimizer, keras.Optimizer) and not dead_tensors.lacks_values(optimizer):
-                for slot, first in optimizers.first_values(optimizer):
-                    for state in map(_VariableState, variables_in(slot)):
-                        after.append(_Saved(name, state, state.read()))
-                        state.write(first)
-        _write(self._before)
-        self._settled = []
+        Unless it `holds_all`, a value that the code does not read is left free to be deleted.
+        """
+        slot, room = slots.Names(namespace, visible), MAX_DATA_BYTES
+        before = slot.read()
+        for name, value in () if holds_all else before.items():
+            size = _size(value)
+            if name in self.read and size <= room:
+                room -= size
+            elif type(value) not in heap.SCALARS and not 0 < size <= _SMALL_BYTES:
+                before[name] = slots.Unheld(value)
+                self._too_large |= {name} & self.read
+        self._kept[slot.key] = _Kept("", slot, before, True if holds_all else frozenset(self.read))
 
-        def undo() -> None:
-            if _holds(self._settled):
-                _write(after)
+    def _take(self, pieces: Iterable[Piece]) -> None:
+        for piece in pieces:
+            found, state = piece
+            if isinstance(state, Slot):
+                is_variable = type(state) is slots.Variable
+                if state.key in self._kept or state.size <= self._room[is_variable]:
+                    self._room[is_variable] -= state.size
+                    self.keep(state, found.name, piece.work)
+                    continue
+                state = survey.sensor(found.value, "too large to keep")
+            self._sensed.append(_Sensed(found.path, state, state.read(self._allowance)))
 
-        return undo
+    def variables(self) -> set[Hashable]:
+        """Returns the keys of the variables that were there when it was opened."""
+        large = (
+            slots.Variable(v).key
+            for s in self._sensed
+            if isinstance(v := s.sensor.value(), tf.Variable)
+        )
+        return {key for key, kept in self._kept.items() if type(kept.slot) is slots.Variable} | {
+            *large
+        }
 
-    def settle(self) -> None:
-        """Call when the next run has ended. Undoing `restore` then spares any work after that."""
-        self._settled = [saved._replace(value=saved.state.read()) for saved in self._after]
+    def at_risk(self) -> list[str]:
+        """Returns the names under which the code could have changed some work."""
+        holds_work = (slots.Variable, slots.Array, slots.Items)
+        kept = (k.name for k in self._kept.values() if k.work and type(k.slot) in holds_work)
+        return list(dict.fromkeys([*kept, *(sensed.path for sensed in self._sensed)]))
 
+    def has_sensors(self) -> bool:
+        """Can the code reach something that could not be put back?"""
+        return bool(self._obstacles or self._sensed)
 
-def _holds(states: list[_Saved]) -> bool:
-    return all(saved.state.same(saved.value, saved.state.read()) for saved in states)
-
-
-def _write(states: list[_Saved]) -> None:
-    for saved in states:
-        saved.state.write(saved.value)
-
-
-def change_layer(layer: Any, change: str) -> Undo:
-    """Give a built layer the effect of an edit to the line that made it."""
-    from tfdebug_ext.layers import MaskedGRU, MaskedLSTM
-
-    kind, settings = type(layer), vars(layer)
-    saved = {name: settings[name] for name in _LAYER_SETTINGS if name in settings}
-    supports_jit = getattr(layer, "supports_jit", None)
-    if change == "masked":
-        masked = MaskedLSTM if isinstance(layer, keras.layers.LSTM) else MaskedGRU
-        object.__setattr__(layer, "__class__", masked)
-    else:
-        settings.update({"unroll": True} if change == "unroll" else {"use_cudnn": False})
-        if "_could_use_gpu_kernel" in settings:
-            settings["_could_use_gpu_kernel"] = False  # `tf_keras` decides that in `__init__`.
-    layer.supports_jit = True
-
-    def undo() -> None:
-        object.__setattr__(layer, "__class__", kind)
-        settings.update(saved)
-        layer.supports_jit = supports_jit
-
-    return undo
+    def close(self) -> Changes:
+        changes, allowance = Changes(obstacles=self._obstacles), Allowance()
+        for name, whole, value, work in self._kept.values():
+            for slot, before in () if whole.is_gone else whole.changes(value):
+                part = getattr(slot, "name", "")
+                is_work = work if isinstance(work, bool) else part in work
+                own = part if type(slot) is slots.Name else name
+                changes.items.append(_now(Change(own, slot, before, None, is_work)))
+                if type(slot) is slots.Name and own in self._too_large:
+                    changes.obstacles.append(f"`{own}` (too large to keep)")
+        for path, sensor, reading in self._sensed:
+            if not sensor.is_gone and (reading is None or sensor.read(allowance) != reading):
+                changes.obstacles.append(f"`{path.replace('._', '.')}` ({sensor.kind})")
+        self._kept, self._sensed, self._obstacles = {}, [], []
+        return changes

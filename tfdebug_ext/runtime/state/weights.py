@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -15,29 +15,10 @@ import tensorflow as tf
 from tfdebug_ext.runtime.objects import heap, referrers, user_owned
 from tfdebug_ext.runtime.objects.callables import python_function
 from tfdebug_ext.runtime.state import dead_tensors, optimizers
+from tfdebug_ext.runtime.state.transaction import Transaction
 
-Undo = Callable[[], None]
 _VARIABLES = (keras.Variable, tf.Variable)
 _NUMBERS = (int, float, np.generic, np.ndarray, tf.Tensor)
-
-
-def snapshot(owner: Any) -> Undo:
-    """Of an object's attributes, and of the containers that it keeps them in."""
-    held = user_owned.attributes(owner)
-    saved, tracker = dict(held), held.get("_tracker")
-    boxes = [*held.values(), *getattr(tracker, "stored_ids", {}).values()]
-    filled = [(b, user_owned.contents(b)) for b in boxes if user_owned.container(b) is not None]
-    locked = getattr(tracker, "locked", None)
-
-    def undo() -> None:
-        held.clear()
-        held.update(saved)
-        for box, items in filled:
-            user_owned.refill(box, items)
-        if tracker is not None:
-            tracker.locked = locked
-
-    return undo
 
 
 def trained(names: dict[str, Any]) -> dict[int, heap.Reached]:
@@ -133,7 +114,7 @@ class Carrier:
         elif _storage(old) is not None and _copy(_storage(old), new):
             self.copied[id(_storage(old))] = old, new
 
-    def finish(self, objects: referrers.ReferrerGraph, keep: Callable[[Undo], Any]) -> None:
+    def finish(self, objects: referrers.ReferrerGraph, transaction: Transaction) -> None:
         """The optimizers come last, since they must be told of every variable."""
         was = {id(new): old for old, new in self.copied.values()}
 
@@ -148,7 +129,7 @@ class Carrier:
             optimizers.share_state(old, new, was)
         for optimizer in objects.of(keras.Optimizer):
             if any(id(_storage(v)) in self.copied for v in optimizers.known(optimizer)):
-                keep(snapshot(optimizer))
+                transaction.watch(objects.name_of(optimizer), optimizer)
                 optimizers.rebuild(optimizer, now(optimizer), was)
 
 

@@ -1,0 +1,164 @@
+"""Sets the fixed run's results against the original's, by the best evidence that there is.
+
+What the first run really returned comes first. Where the two runs had other inputs, or the first
+did not get that far, the original's graph is replayed on the fixed run's calls. Where there is no
+graph, the original is run eagerly on the call that failed.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from tfdebug_ext.model.proof import Comparison
+from tfdebug_ext.repair.cell_run import CellRun
+from tfdebug_ext.repair.cells import user_names
+from tfdebug_ext.runtime.record import recorded_calls
+from tfdebug_ext.runtime.record.recorded_calls import CallRecorder
+from tfdebug_ext.runtime.replay import collecting, comparison, oracle, results
+from tfdebug_ext.runtime.replay.originals import Baseline, Identity, Original
+from tfdebug_ext.runtime.replay.results import Agreement, Results
+
+
+class Comparer:
+    def __init__(
+        self,
+        shell: Any,
+        before: CellRun,
+        functions: Sequence[Identity],
+        doubts: Sequence[str],
+        volatile: Collection[str],
+    ) -> None:
+        """Call while the old code is in place, and the first run's state too."""
+        self._shell, self._first, self._finished = shell, before.observed, not before.failed
+        self._doubts, self._volatile = list(doubts), volatile
+        kept = self._first.originals if self._first else {}
+        self._originals = {key: kept[key].held() for key in functions if key in kept}
+        self._eager = Results()
+        for identity, original in self._originals.items():
+            try:
+                self._consult(identity, original)
+            except oracle.NoOracle as reason:
+                original.problem = str(reason)
+
+    def _consult(self, identity: Identity, original: Original) -> None:
+        place = self._shell.user_ns, partial(user_names, self._shell)
+        call = self._first and self._first.unfinished
+        if original.unvectorizable:
+            (options, signature), original.unvectorizable = original.unvectorizable, None
+            original.traces.append(oracle.trace_without_pfor(options, signature, *place))
+        elif call and call.id[0] == identity.name and not original.traces:
+            self._eager.samples[call.id] = oracle.run_eagerly(call, *place)
+
+    def prepare(self, recorder: CallRecorder) -> None:
+        if self._first:
+            first = self._first.results
+            whole = {key for key, sample in first.samples.items() if sample.variables}
+            last = {*first.calls.items(), *self._eager.samples}
+            recorder.want({*first.samples, *last}, whole | last)
+
+    def compare(self, after: CellRun, step: Callable[[str], None]) -> list[Comparison]:
+        first, second = self._first, after.observed
+        if not (first and second):
+            return [Comparison(None, "unknown", "one of the two runs could not be checked")]
+        doubts = [*self._doubts, *first.results.doubts, *second.results.doubts]
+        names = first.results.own_functions | {identity.name for identity in self._originals}
+        real = {name: results.compare_calls(name, first.results, second.results) for name in names}
+        found = []
+        for identity in self._originals:
+            step(f"comparing `{identity.name}` with the original")
+            found.append(self._function(identity, real[identity.name], doubts, second))
+        others = (
+            results.verdict(n, real[n], doubts) for n in sorted(names - {c.function for c in found})
+        )
+        found += (each for each in others if each and each.verdict == "different")
+        if self._finished and not after.failed:
+            rounding = max((each.largest for each in real.values()), default=0.0)
+            values = results.compare_values(first.results, second.results, self._volatile, rounding)
+            found = _with_values(found, results.verdict(None, values, doubts), bool(doubts))
+        if not found:
+            why = "a later check released them" if first.is_released else "the first run left none"
+            return [Comparison(None, "unknown", why)]
+        return list(dict.fromkeys(found))
+
+    def _function(
+        self, identity: Identity, real: Agreement, doubts: list[str], second: Baseline
+    ) -> Comparison:
+        assert self._first
+        name, original = identity.name, self._originals[identity]
+        if self._volatile and real.mismatch and real.mismatch.start == "other literals":
+            doubts = [*doubts, "its arguments may depend on the clock"]
+        direct = results.verdict(name, real, doubts)
+        if direct and direct.verdict == "same" and self._finished:
+            return direct
+        try:
+            replayed = self._replay(identity, second)
+        except comparison.Rounding as reason:
+            return Comparison(name, "unknown", str(reason))
+        except comparison.Unknown as reason:
+            eager = self._against_eager(name, doubts, second.results)
+            return eager or direct or Comparison(name, "unknown", str(reason))
+        if direct is None or direct.verdict == "same" or replayed.verdict == "different":
+            return replayed
+        if direct.verdict == "different":
+            stale = "; a new trace also takes up Python values that have changed"
+            return replace(direct, detail=direct.detail + (stale if original.stale else ""))
+        if doubts and name not in self._first.seeded:
+            return replace(
+                replayed, detail=f"{replayed.detail}; the two runs differ, since {doubts[0]}"
+            )
+        return direct
+
+    def _replay(self, identity: Identity, second: Baseline) -> Comparison:
+        assert self._first
+        original = self._originals[identity]
+        own = [c for c in second.calls if second.identities.get(id(c.graph)) == identity]
+        if not original.traces:
+            raise comparison.Unknown(original.problem)
+        if not (
+            calls := [call for call in own if call.has_all_weights and call.outputs is not None]
+        ):
+            if identity.name in second.too_large:
+                limit = recorded_calls.MAX_BYTES >> 20
+                raise comparison.Unknown(f"its inputs, outputs and weights exceed {limit} MiB")
+            raise comparison.Unknown("this run finished no call of a `tf.function` of that name")
+        handles = collecting.handles(user_names(self._shell))
+        return comparison.compare(identity.name, original, calls, self._first.paths, handles)
+
+    def _against_eager(self, name: str, doubts: list[str], second: Results) -> Comparison | None:
+        found = results.compare_calls(name, self._eager, second)
+        if found.mismatch and found.mismatch.start != "same":
+            doubts = [*doubts, "the eager run had other inputs or weights"]
+        elif found.mismatch:
+            doubts = [doubt for doubt in second.doubts if f"`{name}`" in doubt]
+        if (made := results.verdict(name, found, doubts)) is None or made.verdict == "unknown":
+            return made
+        return replace(made, detail=f"{made.detail}, against the original run eagerly")
+
+
+def _with_values(
+    found: list[Comparison], values: Comparison | None, has_doubts: bool
+) -> list[Comparison]:
+    """Adds the verdict on what the cell left, so that no "same" stands beside a difference."""
+    agreeing = [each for each in found if each.verdict == "same"]
+    if values is None or any(each.verdict == "different" for each in found):
+        return found
+    if values.verdict == "different":
+        return [*(each for each in found if each not in agreeing), values]
+    if not agreeing:
+        is_open = any("difference" in each.detail or "differs" in each.detail for each in found)
+        return found if is_open else [*found, values]
+    if values.verdict == "same":
+        first = agreeing[0]
+        merged = replace(first, detail=f"{first.detail}; also {values.detail}")
+        return [merged if each is first else each for each in found]
+    if has_doubts:
+        return [
+            replace(each, detail=f"{each.detail}; in what the cell left, {values.detail}")
+            if each in agreeing and "the two runs differ" not in each.detail
+            else each
+            for each in found
+        ]
+    return [replace(values, function=each.function) if each in agreeing else each for each in found]

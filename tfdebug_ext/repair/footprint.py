@@ -1,0 +1,124 @@
+"""What a cell's text says about the names that it uses, in the order in which it runs."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from tfdebug_ext.analysis.scopes import reads_of, writes_of
+from tfdebug_ext.analysis.syntax import find, last_name, parse
+from tfdebug_ext.model.reachable import reachable
+from tfdebug_ext.model.source import Source
+from tfdebug_ext.repair.statements import (
+    CallGraph,
+    Defined,
+    Statement,
+    changed_by,
+    read_first,
+    surely_bound,
+)
+
+_REFLECTIVE = frozenset({"globals", "locals", "vars", "eval", "exec", "get_ipython"})
+_MAGIC = re.compile(r"^\s*(?:[\w.,\s]+=\s*)?(%%?\w+|!)(.*)", re.MULTILINE)
+_MEASURES = re.compile(
+    r"(^|_)(time|timer|timeit|clock|now|today|utcnow|perf_counter|monotonic)(_ns)?$"
+    r"|tracing_count|memory|^(id|getpid|getrusage|uuid\d|mkd?temp|urandom)$"
+)
+_GENERATORS = frozenset({"default_rng", "Random", "RandomState", "from_non_deterministic_state"})
+
+
+class Step(NamedTuple):
+    reads: frozenset[str]
+    fresh: frozenset[str]
+    """The names that the cell has bound anew by then, whose earlier values cannot matter."""
+
+
+def steps(source: Source, names: Collection[str]) -> list[Step]:
+    """Returns a step for each statement. `names` are all that the notebook has."""
+    body = (parse(source) or ast.Module([], [])).body
+    in_magics = {w for _, rest in _MAGIC.findall(source.text) for w in re.findall(r"\w+", rest)}
+    found, fresh = [Step(frozenset(in_magics), frozenset())], frozenset[str]()
+    defined = (node for top in body for node in ast.walk(top) if isinstance(node, Defined))
+    later = defaultdict(frozenset, {node.name: reads_of(node) for node in defined})
+    for node in body:
+        mentioned = read_first([node])
+        if not isinstance(node, Defined):
+            # A function reads its names when it is called, at the earliest where it is mentioned.
+            deferred = reachable(filter(later.get, reads_of(node)), later.__getitem__)
+            mentioned |= set(deferred)
+            later |= {name: frozenset(deferred) for name in writes_of(node) if deferred}
+        is_open = mentioned & _REFLECTIVE or "%run" in source.text
+        found.append(Step(frozenset(names if is_open else mentioned), fresh))
+        fresh |= surely_bound(node)
+    return found
+
+
+def binds(source: Source) -> frozenset[str]:
+    return writes_of(parse(source) or ast.Module([], []))
+
+
+def before_imports(source: Source) -> set[str]:
+    """Returns the names that the cell reads ahead of its last import."""
+    body = (parse(source) or ast.Module([], [])).body
+    imports = [n for n, node in enumerate(body) if isinstance(node, ast.Import | ast.ImportFrom)]
+    return read_first(body[: imports[-1]] if imports else body)
+
+
+def shell_commands(source: Source) -> list[str]:
+    return [
+        rest.strip()
+        for sign, rest in _MAGIC.findall(source.text)
+        if sign == "!" and rest[:1] != "="
+    ]
+
+
+def statement_at(source: Source, line: int) -> int:
+    """Returns the first line of the cell's outermost statement that holds this line."""
+    body = (parse(source) or ast.Module([], [])).body
+    return next((node.lineno for node in body if line <= (node.end_lineno or 0)), line)
+
+
+class Volatility(NamedTuple):
+    names: frozenset[str]
+    """Those that may hold a time, a count of traces or the like, which no two runs share."""
+    is_unseeded: bool
+    """The code makes a random generator without a seed."""
+
+
+def volatility(checked: Sequence[Source], others: Iterable[Source]) -> Volatility:
+    """Follows such values through the `checked` code, and into the functions that it calls."""
+    trees = {source: parse(source) or ast.Module([], []) for source in (*others, *checked)}
+    program = CallGraph(trees.values())
+    simple = [Statement(s, node) for s in checked for node in _simple_statements(trees[s].body)]
+    tainted, size = set[str](), -1
+    while size != (size := len(tainted)):
+        for statement in simple:
+            measures = any(map(_MEASURES.search, program.reach(statement.node)))
+            if measures or statement.reads & tainted:
+                tainted |= statement.binds | changed_by(statement.node)
+            if measures:
+                tainted.update(*map(changed_by, program.bodies(program.reach(statement.node))))
+    called = set().union(*(program.reach(statement.node) for statement in simple))
+    code = [*(statement.node for statement in simple), *program.bodies(called)]
+    made = (call for node in code for call in find(node, ast.Call))
+    is_unseeded = any(last_name(c.func) in _GENERATORS and not (c.args or c.keywords) for c in made)
+    return Volatility(frozenset(tainted), is_unseeded)
+
+
+def _simple_statements(body: Sequence[ast.AST]) -> Iterator[ast.stmt]:
+    """A loop's or a branch's head counts as a statement that binds all that its body does."""
+    for node in body:
+        inner = [
+            c for c in ast.iter_child_nodes(node) if isinstance(c, ast.stmt | ast.ExceptHandler)
+        ]
+        if isinstance(node, Defined):
+            continue
+        if not inner and isinstance(node, ast.stmt):
+            yield node
+        elif isinstance(node, ast.While | ast.If):
+            bound: list[ast.expr] = [ast.Name(name, ast.Store()) for name in writes_of(node)]
+            yield ast.Assign(bound, node.test)
+        yield from _simple_statements(inner)

@@ -1,0 +1,107 @@
+"""A fix that has been applied, with the way back."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from tfdebug_ext.model.fix import Fix
+from tfdebug_ext.model.source import Source
+from tfdebug_ext.repair.cell_run import CellRun, FixStatus
+from tfdebug_ext.repair.cells import user_names
+
+if TYPE_CHECKING:
+    from tfdebug_ext.repair.verify import Trial
+    from tfdebug_ext.runtime.state.fingerprints import Fingerprint
+    from tfdebug_ext.runtime.state.transaction import Changes
+
+
+class Round:
+    """One transaction: the first run's rollback, the edit, and the run that follows."""
+
+    def __init__(self, shell: Any, result: CellRun, fixes: Sequence[Fix]) -> None:
+        from tfdebug_ext.runtime.state.transaction import Transaction
+
+        self._shell, self.result, self.fixes = shell, result, fixes
+        self.texts: dict[int, tuple[Source, Source]] = {}
+        """Old and new, by cell."""
+        self.trial: Trial | None = None
+        self.after_revert = ExitStack()
+        """What brings traces and the cells' texts into line with the old code."""
+        self.steps: list[Changes] = []
+        self._names = Transaction()
+        self._names.watch_names(shell.user_ns, partial(user_names, shell), holds_all=True)
+
+    def changes(self) -> Changes:
+        """Returns the net effect so far, and stops following the names."""
+        from tfdebug_ext.runtime.state.transaction import Changes
+
+        self.steps = [Changes.joined([self._names.close(), *self.steps])]
+        return self.steps[0]
+
+    def take_back(self) -> list[str]:
+        """Call before anything else runs. Returns what could not be put back."""
+        changes = self.changes()
+        _revert(self._shell, changes, ())
+        self.after_revert.close()
+        return changes.obstacles
+
+
+def _revert(shell: Any, changes: Changes, spared: Collection[str]) -> None:
+    from tfdebug_ext.runtime.state import dead_tensors
+
+    handles = dead_tensors.variable_handles(user_names(shell))
+    made = changes.revert(spared)
+    dead_tensors.forget_stale(user_names(shell), made.rebound(), handles)
+
+
+@dataclass(eq=False)
+class Applied:
+    """One or more rounds of fixes, which are undone together."""
+
+    rounds: list[Round] = field(default_factory=list)
+    status: FixStatus = field(default_factory=FixStatus)
+    _changes: Changes | None = None
+    _prints: dict[str, Fingerprint] = field(default_factory=dict)
+
+    @property
+    def texts(self) -> dict[int, tuple[Source, Source]]:
+        """Old and new, by cell."""
+        old = {n: pair[0] for each in self.rounds[::-1] for n, pair in each.texts.items()}
+        return {n: (old[n], new) for each in self.rounds for n, (_, new) in each.texts.items()}
+
+    def add(self, shell: Any, finished: Round) -> None:
+        """Call as soon as the round's run has ended."""
+        from tfdebug_ext.runtime.state import dead_tensors, fingerprints
+        from tfdebug_ext.runtime.state.transaction import Changes
+
+        self.rounds.append(finished)
+        self._changes = Changes.joined([self._changes or Changes(), finished.changes()])
+        finished.steps, finished.result.fixed_by = [], self.status
+        self._prints = fingerprints.take(user_names(shell), self._changes.names())
+        dead_tensors.forget_replaced(self.replaced(shell), user_names(shell))
+
+    def replaced(self, shell: Any) -> dict[str, Any]:
+        before, now = self._changes.old_bindings() if self._changes else {}, user_names(shell)
+        return {name: old for name, old in before.items() if now.get(name) is not old}
+
+    def undo(self, shell: Any) -> tuple[list[str], list[str]]:
+        """Returns the names that later work has changed, and what else could not be put back.
+
+        Those names are left wholly as they are, and so are all that share variables with them.
+        """
+        from tfdebug_ext.runtime.state import fingerprints
+
+        assert self._changes
+        now = fingerprints.take(user_names(shell), self._prints)
+        moved = {name for name, old in self._prints.items() if not old.matches(now[name])}
+        spared = fingerprints.with_sharers(now, moved | self._changes.overtaken())
+        _revert(shell, self._changes, spared)
+        for each in reversed(self.rounds):
+            each.after_revert.close()
+        self.status.is_undone = True
+        obstacles, self._changes = self._changes.obstacles, None
+        return sorted(spared), obstacles

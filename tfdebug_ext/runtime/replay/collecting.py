@@ -1,0 +1,146 @@
+"""Copies what a run returned and left out of TensorFlow, as `Results`."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.framework import ops
+
+from tfdebug_ext.runtime.graphs.graphs import on_host
+from tfdebug_ext.runtime.objects import heap, keras_types, user_owned, values
+from tfdebug_ext.runtime.objects.callables import closure, python_function
+from tfdebug_ext.runtime.record.recorded_calls import RecordedCall
+from tfdebug_ext.runtime.replay.results import Sample
+from tfdebug_ext.runtime.state import slots, survey
+
+MAX_BYTES = 256 * 2**20
+"""Of the values that a run left, and again of its variables."""
+MAX_VALUES = 5_000
+MAX_DEPTH = 6
+LENGTH = ".__len__()"
+"""Ends the path of a container's length."""
+
+
+def handles(namespace: Mapping[str, Any]) -> dict[str, Any]:
+    """Each variable's handle by its path, which finds its successor in a model built again."""
+    found = {}
+    for reached in heap.walk(namespace):
+        for variable in survey.variables_in(reached.value)[:1]:
+            found[reached.path.replace("._", ".")] = vars(variable).get("_handle")
+    return found
+
+
+def _is_plain(tensor: Any) -> bool:
+    return type(tensor) is ops.EagerTensor and tensor.dtype not in (tf.resource, tf.variant)
+
+
+def _array(tensor: Any) -> Any:
+    """It shares the memory of a tensor that is on the host already."""
+    return np.asarray(on_host(tensor)._numpy())
+
+
+def sample(call: RecordedCall, paths: Mapping[int, str]) -> Sample | None:
+    """None if the call's results were not kept. `paths` name variables by their handle's id."""
+    if call.outputs is None:
+        return None
+    arguments, literals = {}, set()
+    for name, given in call.parameters.items():
+        arguments[name] = [_array(tensor) for tensor in given.tensors if _is_plain(tensor)]
+        if isinstance(value := getattr(given.constant, "value", None), numbers.Real):
+            arguments[name] = [np.asarray(value, float)]
+            literals.add(name)
+    variables = {
+        paths[id(handle)]: (_array(before), _array(after))
+        for handle, before, after in call.weights
+        if id(handle) in paths and before is not None and after is not None
+    }
+    outputs = [_array(tensor) for tensor in call.outputs if _is_plain(tensor)]
+    return Sample(
+        arguments, frozenset(literals), outputs, variables if call.has_all_weights else None
+    )
+
+
+def _pieces(namespace: Mapping[str, Any], names: Iterable[str]) -> Iterator[survey.Piece]:
+    found = survey.Survey()
+    for name in sorted(namespace.keys() & names):
+        yield from found.from_value(name, namespace[name])
+
+
+def optimizer_steps(namespace: Mapping[str, Any], names: Iterable[str]) -> int:
+    held = (piece.found.value for piece in _pieces(namespace, names))
+    counters = (vars(v).get("_iterations") for v in held if keras_types.is_optimizer(v))
+    read = (slots.Variable(v).read() for c in counters for v in survey.variables_in(c)[:1])
+    return sum(int(value) for value in read if value is not None)
+
+
+def variables(
+    namespace: Mapping[str, Any], names: Iterable[str], paths: Mapping[int, str]
+) -> dict[str, Any]:
+    """Returns the values of the variables under these names, by path."""
+    found, room = {}, MAX_BYTES
+    for piece in _pieces(namespace, names):
+        slot = piece.state
+        if type(slot) is slots.Variable and piece.work and slot.size <= room:
+            path, value = paths.get(id(piece.found.value.handle)), slot.read()
+            if path and value is not None:
+                found[path], room = _array(value), room - slot.size
+    return found
+
+
+def bound_values(namespace: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    """Returns the numbers and arrays under these names, by path."""
+    found: dict[str, Any] = {}
+    room = MAX_BYTES
+    for name in sorted(namespace.keys() & names):
+        for path, value in _leaves(name, namespace[name], MAX_DEPTH, set()):
+            array = _array(value) if type(value) is ops.EagerTensor else np.asarray(value)
+            if len(found) >= MAX_VALUES:
+                return found
+            if array.nbytes <= room and (array.dtype != object or tf.is_tensor(value)):
+                found[path] = array.copy() if isinstance(value, np.ndarray) else array
+                room -= array.nbytes
+    return found
+
+
+_NUMBERS = (int, float, bool, complex)
+
+
+def _leaves(path: str, value: Any, depth: int, seen: set[int]) -> Iterator[tuple[str, Any]]:
+    value = values.unwrapped(value)
+    kind = type(value)
+    if kind in _NUMBERS or issubclass(kind, np.number | np.bool_) or _is_plain(value):
+        yield path, value
+    elif kind is np.ndarray:
+        yield from [(path, value)] if value.dtype.kind in "biufc" else ()
+    elif depth and id(value) not in seen:
+        seen.add(id(value))
+        for step, item in _parts(value):
+            yield from _leaves(path + step, item, depth - 1, seen)
+
+
+def _parts(value: Any) -> Iterable[tuple[str, Any]]:
+    kind = type(value)
+    if issubclass(kind, tf.RaggedTensor | tf.SparseTensor):
+        value, kind = tf.nest.flatten(value, expand_composites=True), list
+    if issubclass(kind, dict):
+        named = [(f"[{k!r}]", item) for k, item in dict.items(value) if type(k) in heap.SCALARS]
+        return [(LENGTH, len(value)), *named]
+    if issubclass(kind, set):
+        return [(LENGTH, len(value))]
+    if (function := python_function(value)) and user_owned.is_users(function.__module__):
+        return ((f".{name}", item) for name, item in closure(function).items())
+    if issubclass(kind, values.SEQUENCES):
+        items = list(value)
+        if all(type(item) in _NUMBERS or issubclass(type(item), np.number) for item in items):
+            return [("", np.array(items))]
+        ends = range(len(items)) if len(items) <= 200 else (*range(100), *range(-100, 0))
+        return [(LENGTH, len(items)), *((f"[{index}]", items[index]) for index in ends)]
+    held = user_owned.attributes(value)
+    if keras_types.is_a(value, "History"):
+        return [(".history", held.get("history"))]
+    own = held if issubclass(kind, survey.PLAIN) else user_owned.own_attributes(value) or ()
+    return ((f".{name}", held[name]) for name in own)

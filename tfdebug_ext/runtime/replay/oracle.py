@@ -1,0 +1,131 @@
+"""Gets the original's results where its trace raised, by running its Python once more.
+
+Call these while the old code is still in place. What that Python does is taken back.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import io
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.ops.parallel_for import control_flow_ops as pfor
+
+from tfdebug_ext.runtime.graphs import errors
+from tfdebug_ext.runtime.graphs.graphs import held_type, read_variable
+from tfdebug_ext.runtime.record import recorded_calls
+from tfdebug_ext.runtime.record.recorded_calls import RecordedCall, UnfinishedCall, Weight
+from tfdebug_ext.runtime.replay import collecting
+from tfdebug_ext.runtime.replay.results import Sample
+from tfdebug_ext.runtime.state import dead_tensors
+from tfdebug_ext.runtime.state.transaction import Transaction
+
+Visible = Callable[[], Mapping[str, Any]]
+_CALLED = "<called>"
+
+
+class NoOracle(Exception):
+    """Its text says why the original gives no results."""
+
+
+def trace_without_pfor(
+    options: Any, signature: Any, namespace: dict[str, Any], visible: Visible
+) -> Any:
+    """Returns a trace of the function with a loop in pfor's place."""
+
+    def refuse(*args: Any, **kwargs: Any) -> None:
+        raise ValueError("it makes a variable")
+
+    function = tf.function(options.python_function, autograph=options.autograph)
+    with _unnoticed(function, namespace, visible), tf.variable_creator_scope(refuse):
+        try:
+            return function.get_concrete_function(*signature[0], **signature[1])
+        except Exception as error:
+            raise NoOracle(
+                f"the original fails without pfor too ({errors.gist(error):.150})"
+            ) from None
+
+
+def run_eagerly(call: UnfinishedCall, namespace: dict[str, Any], visible: Visible) -> Sample:
+    """Returns what the call gives as plain Python, on the variables as the failure left them."""
+    if (restored := call.restored()) is None:
+        raise NoOracle("the original is no longer in memory")
+    function, args, kwargs = restored
+    was_eager = tf.config.functions_run_eagerly()
+    with _unnoticed(restored, namespace, visible) as transaction:
+        dead_tensors.clear_dead_tensors(visible(), namespace, transaction)
+        before = {path: _read(handle) for path, handle in collecting.handles(visible()).items()}
+        try:
+            tf.config.run_functions_eagerly(True)
+            bound = inspect.signature(function.python_function).bind(*args, **kwargs)
+            result = function(
+                *tf.nest.map_structure(_as_traced, args),
+                **tf.nest.map_structure(_as_traced, kwargs),
+            )
+            flat = (v for v in tf.nest.flatten(result, expand_composites=True) if v is not None)
+            outputs = [tf.convert_to_tensor(value) for value in flat]
+        except Exception as error:
+            raise NoOracle(
+                f"the original raises when run eagerly too ({errors.gist(error):.150})"
+            ) from None
+        finally:
+            tf.config.run_functions_eagerly(was_eager)
+        now = collecting.handles(visible())
+        weights = [Weight(handle, before.get(path), _read(handle)) for path, handle in now.items()]
+    given = {name: recorded_calls.parameter(value) for name, value in bound.arguments.items()}
+    record = RecordedCall([], None, call.id, given, weights, True, outputs)
+    found = collecting.sample(record, {id(handle): path for path, handle in now.items()})
+    assert found
+    return found
+
+
+def _as_traced(value: Any) -> Any:
+    """A `tf.function` turns an array into a tensor."""
+    return tf.convert_to_tensor(value) if isinstance(value, np.ndarray) else value
+
+
+def _read(handle: Any) -> Any:
+    if handle is None or tf.is_symbolic_tensor(handle):
+        return None
+    return read_variable(handle, held_type(handle)[0])
+
+
+@contextlib.contextmanager
+def _unnoticed(called: Any, namespace: dict[str, Any], visible: Visible) -> Iterator[Transaction]:
+    transaction, vectorize = Transaction(), pfor._pfor_impl
+    transaction.watch_code({**visible(), _CALLED: called}, [([_CALLED], ())])
+    if transaction.has_sensors():
+        raise NoOracle("running the original again might change what cannot be put back")
+    transaction.watch_names(namespace, visible, holds_all=True)
+    try:
+        pfor._pfor_impl = _one_by_one
+        with contextlib.redirect_stdout(io.StringIO()):
+            yield transaction
+    finally:
+        pfor._pfor_impl = vectorize
+        transaction.close().revert()
+
+
+def _one_by_one(loop_fn: Any, iters: Any, *args: Any, **kwargs: Any) -> Any:
+    def row(index: Any) -> Any:
+        results = loop_fn(index)
+        return tf.nest.map_structure(lambda r: r if r is None else tf.convert_to_tensor(r), results)
+
+    traced = tf.function(row).get_concrete_function(tf.TensorSpec([], tf.int32))
+    like = tf.nest.flatten(traced.structured_outputs)
+    rows = tf.map_fn(
+        lambda index: [r for r in tf.nest.flatten(traced(index)) if r is not None],
+        tf.range(iters),
+        fn_output_signature=[r.dtype for r in like if r is not None],
+    )
+    flat = [None if r is None else rows.pop(0) for r in like]
+    return tf.nest.pack_sequence_as(traced.structured_outputs, flat)
+
+
+def switch_to_eager() -> None:
+    """For a process of its own, in which a whole file is the oracle."""
+    tf.config.run_functions_eagerly(True)

@@ -1,0 +1,280 @@
+"""The pieces of a kernel's state. Each can be read, and most can be written back."""
+
+from __future__ import annotations
+
+import random
+import weakref
+import zlib
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.python.eager import context
+
+from tfdebug_ext.runtime.graphs.graphs import read_variable
+from tfdebug_ext.runtime.objects import heap, user_owned
+
+ABSENT: Any = object()
+"""The value of a name or an attribute that does not exist."""
+STREAMS = (random.Random, np.random.RandomState, np.random.BitGenerator)
+
+
+def token(value: Any) -> int:
+    """Returns a number that stands for an object, and does not keep it alive."""
+    return hash(value) if type(value) in heap.SCALARS else id(value)
+
+
+def checksum(array: Any) -> int:
+    if array.dtype == object:
+        return hash(tuple(map(token, array.flat)))
+    return zlib.crc32(array.ravel("K").view(np.uint8))
+
+
+def loosely(value: Any) -> Callable[[], Any]:
+    """Returns a weak reference, or a strong one to an object that allows no other."""
+    return weakref.ref(value) if type(value).__weakrefoffset__ else lambda: value
+
+
+class Slot:
+    size = 0
+    """The bytes that one reading holds."""
+
+    def __init__(self, owner: Any) -> None:
+        self.key: Any = (type(self), id(owner))
+        self._owner = loosely(owner)
+
+    @property
+    def is_gone(self) -> bool:
+        return self._owner() is None
+
+    def read(self) -> Any:
+        raise NotImplementedError
+
+    def write(self, value: Any) -> None:
+        raise NotImplementedError
+
+    def mark(self, value: Any) -> Hashable:
+        """Returns what tells this reading from another, without holding any object."""
+        return token(value)
+
+    def changes(self, before: Any) -> Iterator[tuple[Slot, Any]]:
+        """Yields the smallest slots that differ from an earlier reading, with their old values."""
+        if self.mark(before) != self.mark(self.read()):
+            yield self, before
+
+
+class Variable(Slot):
+    """On a CPU a reading shares the variable's buffer, until the variable is next written."""
+
+    def __init__(self, variable: Any) -> None:
+        super().__init__(variable)
+        self.size = (variable.shape.num_elements() or 0) * (variable.dtype.size or 8)
+
+    def read(self) -> Any:
+        """None for a variable that a failed trace made, and never gave a value."""
+        variable = self._owner()
+        return read_variable(variable.handle, variable.dtype)
+
+    def write(self, value: Any) -> None:
+        variable = self._owner()
+        if value is not None:
+            tf.raw_ops.AssignVariableOp(resource=variable.handle, value=value)
+
+    def mark(self, value: Any) -> Hashable:
+        return None if value is None else checksum(np.asarray(value._numpy()))
+
+
+class Array(Slot):
+    def __init__(self, array: Any) -> None:
+        super().__init__(array)
+        self.size = array.nbytes
+
+    def read(self) -> Any:
+        return np.array(self._owner(), order="C")
+
+    def write(self, value: Any) -> None:
+        np.copyto(self._owner(), value)
+
+    def mark(self, value: Any) -> Hashable:
+        return checksum(value)
+
+
+class Items(Slot):
+    """What a list, dict, set or deque holds."""
+
+    def __init__(self, container: Any) -> None:
+        super().__init__(container)
+        self.size = 8 * len(user_owned.container(container))
+
+    def read(self) -> Any:
+        return user_owned.contents(self._owner())
+
+    def write(self, value: Any) -> None:
+        user_owned.refill(self._owner(), value)
+
+    def mark(self, value: Any) -> Hashable:
+        items = [*value, *value.values()] if isinstance(value, dict) else value
+        is_set = isinstance(user_owned.container(self._owner()), set)
+        return hash((frozenset if is_set else tuple)(map(token, items)))
+
+
+class Attribute(Slot):
+    """One entry of an object's `__dict__`. No code of the object's runs."""
+
+    def __init__(self, owner: Any, name: str) -> None:
+        super().__init__(owner)
+        self.key, self.name = (self.key, name), name
+
+    def read(self) -> Any:
+        return _table(self._owner()).get(self.name, ABSENT)
+
+    def write(self, value: Any) -> None:
+        owner = self._owner()
+        if isinstance(owner, type) and value is ABSENT:
+            type.__delattr__(owner, self.name)
+        elif isinstance(owner, type):
+            type.__setattr__(owner, self.name, value)
+        elif value is ABSENT:
+            _table(owner).pop(self.name, None)
+        else:
+            _table(owner)[self.name] = value
+
+
+class Attributes(Slot):
+    """All of an object's, a class's or a module's."""
+
+    def read(self) -> Any:
+        return dict(_table(self._owner()))
+
+    def mark(self, value: Any) -> Hashable:
+        return hash(frozenset((name, token(item)) for name, item in value.items()))
+
+    def changes(self, before: Any) -> Iterator[tuple[Slot, Any]]:
+        owner = self._owner()
+        now = _table(owner)
+        for name in [*before, *(name for name in now if name not in before)]:
+            if (old := before.get(name, ABSENT)) is not now.get(name, ABSENT):
+                yield Attribute(owner, name), old
+
+
+def _table(owner: Any) -> Any:
+    return vars(owner) if isinstance(owner, type) else user_owned.attributes(owner)
+
+
+class Field(Slot):
+    """What lies outside a `__dict__`: a `__slots__` entry, a closure's cell, a function's code."""
+
+    def __init__(self, owner: Any, name: str) -> None:
+        super().__init__(owner)
+        self.key, self.name = (self.key, name), name
+
+    def read(self) -> Any:
+        try:
+            return object.__getattribute__(self._owner(), self.name)
+        except (AttributeError, ValueError):
+            return ABSENT
+
+    def write(self, value: Any) -> None:
+        if value is ABSENT:
+            object.__delattr__(self._owner(), self.name)
+        else:
+            object.__setattr__(self._owner(), self.name, value)
+
+
+class Stream(Slot):
+    """Where one of Python's or NumPy's random generators stands."""
+
+    def read(self) -> Any:
+        stream = self._owner()
+        if isinstance(stream, random.Random):
+            return stream.getstate()
+        return (
+            stream.get_state(False) if isinstance(stream, np.random.RandomState) else stream.state
+        )
+
+    def write(self, value: Any) -> None:
+        stream = self._owner()
+        if isinstance(stream, random.Random):
+            stream.setstate(value)
+        elif isinstance(stream, np.random.RandomState):
+            stream.set_state(value)
+        else:
+            stream.state = value
+
+    def mark(self, value: Any) -> Hashable:
+        if isinstance(value, dict):
+            return tuple(map(self.mark, value.values()))
+        return checksum(value) if isinstance(value, np.ndarray) else hash(value)
+
+
+class GlobalSeed(Slot):
+    """What `tf.random.set_seed` set, and the stream of seeds that eager ops draw from it."""
+
+    def read(self) -> Any:
+        eager = self._owner()
+        return eager._seed, eager._rng.getstate() if eager._seed is not None else None
+
+    def write(self, value: Any) -> None:
+        eager, (seed, state) = self._owner(), value
+        eager._set_global_seed(seed)  # It also drops the kernels, which count their draws.
+        if state is not None:
+            eager._rng.setstate(state)
+
+    def mark(self, value: Any) -> Hashable:
+        return repr(value[0]), hash(value[1])
+
+
+def global_streams() -> list[Slot]:
+    return [Stream(random._inst), Stream(np.random.mtrand._rand), GlobalSeed(context.context())]
+
+
+class Unheld:
+    """Stands for a name's old value, which the user may have let go to free its memory."""
+
+    def __init__(self, value: Any) -> None:
+        self.token = token(value)
+        self.get = weakref.ref(value) if type(value).__weakrefoffset__ else lambda: None
+
+    def stands_for(self, value: Any) -> bool:
+        # A new object may take the address of one that has gone.
+        return self.get() is value if type(value).__weakrefoffset__ else self.token == token(value)
+
+
+class Name(Slot):
+    """One of the notebook's names."""
+
+    def __init__(self, namespace: dict[str, Any], name: str) -> None:
+        super().__init__(namespace)
+        self.key, self.name = (self.key, name), name
+
+    def read(self) -> Any:
+        return self._owner().get(self.name, ABSENT)
+
+    def write(self, value: Any) -> None:
+        namespace = self._owner()
+        if value is ABSENT:
+            namespace.pop(self.name, None)
+        elif type(value) is not Unheld:
+            namespace[self.name] = value
+        elif (alive := value.get()) is not None or self.name not in namespace:
+            namespace[self.name] = alive  # The cell does not read it, but may `del` it again.
+
+    def mark(self, value: Any) -> Hashable:
+        return value.token if type(value) is Unheld else token(value)
+
+
+class Names(Slot):
+    def __init__(self, namespace: dict[str, Any], visible: Callable[[], Mapping[str, Any]]) -> None:
+        super().__init__(namespace)
+        self._visible = visible
+
+    def read(self) -> Any:
+        return dict(self._visible())
+
+    def changes(self, before: Any) -> Iterator[tuple[Slot, Any]]:
+        now = self.read()
+        for name in {**before, **now}:
+            old, new = before.get(name, ABSENT), now.get(name, ABSENT)
+            if not (old.stands_for(new) if type(old) is Unheld else old is new):
+                yield Name(self._owner(), name), old
