@@ -1,19 +1,22 @@
 /** What the user can do to a notebook: check, apply, undo, and go to a line. */
 
-import { ICellModel, ICodeCellModel, isCodeCellModel } from '@jupyterlab/cells';
+import { CodeCell, ICellModel, ICodeCellModel, isCodeCellModel } from '@jupyterlab/cells';
 import { CodeMirrorEditor } from '@jupyterlab/codemirror';
 import { NotebookActions } from '@jupyterlab/notebook';
+import { Kernel } from '@jupyterlab/services';
 import { EditorView } from '@codemirror/view';
 
 import { fixedSources, sameText } from './edits';
 import { ask } from './kernel';
 import { Applied, Entry, Notice, Reports } from './notebook';
 import { Choice, chosenFixes, editsFile, Location, readRewriting } from './report';
-import { Rewriting, Source, sourceOf } from './report';
+import { Source, sourceOf } from './report';
 
 const NOT_RUN =
   'The code is rewritten, but has not run, since this kernel did not make the report. ' +
   'Running the notebook builds its models afresh.';
+
+export const WITHOUT_RUNNING = 'Apply without running';
 
 type Outcome = (Partial<Notice> & Pick<Notice, 'lines'>) | null;
 
@@ -29,12 +32,16 @@ async function act(reports: Reports, cellId: string, work: () => Promise<Outcome
   } catch (error) {
     reports.update({ notice: { cellId, kind: 'refused', lines: [(error as Error).message] } });
   }
+  reports.refresh();
 }
 
-function run(reports: Reports, cells: ICellModel[]): void {
-  const notebook = reports.panel.content;
-  const widgets = notebook.widgets.filter(widget => cells.some(c => c.id === widget.model.id));
-  void NotebookActions.runCells(notebook, widgets, reports.session);
+/** Unlike the notebook's own command, this leaves the cursor and the editing mode alone. */
+async function run(reports: Reports, cell: ICellModel): Promise<void> {
+  const widget = reports.panel.content.widgets.find(each => each.model.id === cell.id);
+  if (widget instanceof CodeCell) {
+    // It rejects if the user runs the cell again meanwhile.
+    await CodeCell.execute(widget, reports.session).catch(() => undefined);
+  }
 }
 
 /** As one step of the cell's own undo history, touching only the span that differs. */
@@ -60,29 +67,28 @@ function rewrite(cell: ICodeCellModel, text: string): void {
   history?.stopCapturing();
 }
 
-/** The cell that holds this text: the one that the kernel names, or else the only such cell. */
-export function cellHolding(
-  reports: Reports,
-  change: Rewriting,
-  text: string,
-): ICodeCellModel | null {
-  const named = reports.cellWithId(change.cell_id);
-  const cells = named ? [named] : reports.cells.filter(isCodeCellModel);
-  const alike = cells.filter(cell => sameText(cell.sharedModel.getSource(), text));
-  return alike.length === 1 ? alike[0] : null;
-}
-
 /** `--fix` and `%tfcheck undo` change cells too. A saved output never does, only a live one. */
 export function followRewritings(reports: Reports): void {
   reports.session.iopubMessage.connect((_, message) => {
     const { data } = message.content as { data?: Record<string, unknown> };
     const change = message.header.msg_type === 'display_data' && data ? readRewriting(data) : null;
-    const cell = change && cellHolding(reports, change, change.old);
+    const cell = change && reports.cellHolding(change.cell_id, change.old);
     if (cell && !reports.panel.model?.readOnly && cell.getMetadata('editable') !== false) {
       rewrite(cell, withEnding(change.text, cell.sharedModel.getSource()));
       reports.update({ applied: null, notice: null });
     }
   }, reports);
+  // The kernel also asks any host to replace the running cell, which would overwrite new typing.
+  const dropPayload = (_: unknown, { msg }: Kernel.IAnyMessageArgs) => {
+    const content = msg.content as { payload?: { tfcheck?: boolean }[] };
+    if (msg.header.msg_type === 'execute_reply' && content.payload) {
+      content.payload = content.payload.filter(each => !each.tfcheck);
+    }
+  };
+  reports.session.kernelChanged.connect((_, { newValue }) => {
+    newValue?.anyMessage.connect(dropPayload, reports);
+  }, reports);
+  reports.session.session?.kernel?.anyMessage.connect(dropPayload, reports);
 }
 
 function withEnding(text: string, like: string): string {
@@ -108,36 +114,55 @@ export function obstacle(reports: Reports, entry: Entry, choices: Choice[]): str
   return reports.outdated(current, [entry.report.cell, ...edits.map(edit => edit.cell)]);
 }
 
+/** How a fix is applied. With `gpu` there is no fix, and the cell only runs again. */
+export interface Manner {
+  rerun?: boolean;
+  gpu?: boolean;
+  agreed?: boolean;
+}
+
 export function apply(
   reports: Reports,
   entry: Entry,
   choices: Choice[],
-  agreed = false,
+  { rerun = true, gpu = false, agreed = false }: Manner = {},
 ): Promise<void> {
   const { report } = entry;
+  const refusal = gpu ? 'Not run.' : 'Not applied.';
   return act(reports, entry.cell.id, async () => {
     let reason = obstacle(reports, entry, choices);
     if (reason) {
-      throw new Error(`Not applied. ${reason}`);
+      throw new Error(`${refusal} ${reason}`);
     }
     const live = reports.isLive(report.panel.run) ? report.panel.run : null;
-    let texts = fixedSources(report, chosenFixes(report, choices));
+    const fixes = chosenFixes(report, choices);
+    let texts = fixedSources(report, fixes);
     let lines = [NOT_RUN];
+    let hasMovedOn = false;
     if (live) {
       // The kernel gives edits to earlier cells their effect, and keeps the trained weights.
-      const answer = await ask(reports.session, 'apply', { run: live, fixes: choices, agreed });
+      const request = { run: live, fixes: choices, agreed, rerun, gpu };
+      const answer = await whileWatchingTheUser(
+        ask(reports.session, 'apply', request),
+        () => (hasMovedOn = true),
+      );
       if (answer.question) {
-        const proceed = () => apply(reports, entry, choices, true);
-        return { kind: 'question', lines: [answer.question], proceed };
+        const offer = (label: string, manner: Manner) => ({
+          label,
+          choose: () => apply(reports, entry, choices, manner),
+        });
+        const anyway = offer(gpu ? 'Run anyway' : 'Apply anyway', { rerun, gpu, agreed: true });
+        const others = rerun && !gpu ? [offer(WITHOUT_RUNNING, { rerun: false })] : [];
+        return { kind: 'question', lines: [answer.question], choices: [...others, anyway] };
       }
       if ((reason = obstacle(reports, entry, choices))) {
         await ask(reports.session, 'undo', { run: live });
-        throw new Error(`Not applied. ${reason}`);
+        throw new Error(`${refusal} ${reason}`);
       }
       texts = new Map(
         Object.entries(answer.cells).map(([n, text]) => [sourceOf(report, Number(n))!, text]),
       );
-      lines = answer.told;
+      lines = gpu ? ['Re-run on GPU.', ...answer.told] : answer.told;
     }
     const current = { ...entry, cell: reports.cellWithId(entry.cell.id)! };
     const cell = reports.checkedCell(current);
@@ -148,14 +173,12 @@ export function apply(
       rewrite(target, after);
       return { cellId: target.id, before, after };
     });
-    const { executionCount } = cell;
-    const outputs = cell.outputs.toJSON();
-    const applied = { cellId: cell.id, run: live, changes, outputs, executionCount, runs: 0 };
+    const applied = { cellId: cell.id, run: live, titles: fixes.map(fix => fix.title), changes };
     reports.update({ applied });
-    if (live) {
-      run(reports, [cell]);
+    if (live && rerun) {
+      void runFixed(reports, cell, applied);
     }
-    if (changes.some(change => change.cellId === cell.id)) {
+    if (!hasMovedOn && changes.some(change => change.cellId === cell.id)) {
       // With the cursor in the cell, Ctrl+Z is at hand.
       reports.activate(cell);
       reports.panel.content.mode = 'edit';
@@ -164,18 +187,45 @@ export function apply(
   });
 }
 
+/** A busy kernel answers late, and by then the user may be typing somewhere else. */
+async function whileWatchingTheUser<T>(answer: Promise<T>, onInput: () => void): Promise<T> {
+  const watching = new AbortController();
+  for (const kind of ['pointerdown', 'keydown']) {
+    document.addEventListener(kind, onInput, { capture: true, signal: watching.signal });
+  }
+  try {
+    return await answer;
+  } finally {
+    watching.abort();
+  }
+}
+
+async function runFixed(reports: Reports, cell: ICodeCellModel, applied: Applied): Promise<void> {
+  const { executionCount } = cell;
+  applied.shown = { outputs: cell.outputs.toJSON(), executionCount, replacedBy: null };
+  applied.isPending = true;
+  await run(reports, cell);
+  applied.shown.replacedBy = cell.executionCount;
+  applied.isPending = false;
+  reports.refresh();
+}
+
+export function rerunOnGpu(reports: Reports, entry: Entry): Promise<void> {
+  return reports.isLive(entry.report.panel.run)
+    ? apply(reports, entry, [], { gpu: true })
+    : check(reports, reports.checkedCell(entry), true);
+}
+
 function textOf(reports: Reports, cellId: string): string | undefined {
   return reports.cellWithId(cellId)?.sharedModel.getSource();
 }
 
 /** True once the user has taken the edit back in the editor, which the kernel cannot know. */
 export function isTextRestored(reports: Reports, applied: Applied): boolean {
-  return applied.changes.every(each => sameText(textOf(reports, each.cellId) ?? '', each.before));
-}
-
-export function hasRunSinceFix(reports: Reports): boolean {
-  const applied = reports.applied;
-  return applied !== null && applied.runs > 1 && reports.isLive(applied.run);
+  const { changes } = applied;
+  const isBack = (each: Applied['changes'][0]) =>
+    sameText(textOf(reports, each.cellId) ?? '', each.before);
+  return changes.length > 0 && changes.every(isBack);
 }
 
 export async function undo(reports: Reports): Promise<void> {
@@ -196,14 +246,16 @@ export async function undo(reports: Reports): Promise<void> {
     const cell = reports.cellWithId(applied.cellId);
     if (reports.isLive(applied.run)) {
       lines = (await ask(reports.session, 'undo', { run: applied.run })).told;
-      if (cell) {
-        cell.sharedModel.setOutputs(applied.outputs);
-        cell.executionCount = applied.executionCount;
+      // The output of a later run is not the fix's to take back.
+      if (cell && applied.shown?.replacedBy === cell.executionCount) {
+        cell.sharedModel.setOutputs(applied.shown.outputs);
+        cell.executionCount = applied.shown.executionCount;
       }
     }
     for (const { cellId, before, after } of applied.changes) {
       if (sameText(textOf(reports, cellId) ?? '', after)) {
-        rewrite(reports.cellWithId(cellId)!, before);
+        const target = reports.cellWithId(cellId)!;
+        rewrite(target, withEnding(before, target.sharedModel.getSource()));
       }
     }
     reports.update({ applied: null });
@@ -216,7 +268,7 @@ export function check(reports: Reports, cell: ICodeCellModel, gpu: boolean): Pro
   return act(reports, cell.id, async () => {
     await reports.session.ready;
     await ask(reports.session, 'check', { text: cell.sharedModel.getSource(), gpu });
-    run(reports, [cell]);
+    void run(reports, cell);
     return null;
   });
 }
@@ -227,7 +279,9 @@ export function runUpTo(reports: Reports, cellId: string): Promise<void> {
     const cell = reports.cellWithId(cellId);
     if (cell) {
       await ask(reports.session, 'check', { text: cell.sharedModel.getSource(), gpu: false });
-      run(reports, reports.cells.slice(0, reports.cells.indexOf(cell) + 1));
+      const notebook = reports.panel.content;
+      const widgets = notebook.widgets.slice(0, reports.cells.indexOf(cell) + 1);
+      void NotebookActions.runCells(notebook, widgets, reports.session);
     }
     return null;
   });
@@ -278,7 +332,9 @@ export function showFinding(reports: Reports, entry: Entry, finding: number): Pr
 
 /** Go to the notebook's next or previous finding, wrapping round. */
 export async function stepFinding(reports: Reports, step: 1 | -1): Promise<void> {
-  const all = reports.entries.flatMap(entry => entry.report.findings.map((_, n) => ({ entry, n })));
+  const all = reports.entries.flatMap(entry =>
+    reports.findingsOf(entry).map((_, n) => ({ entry, n })),
+  );
   const now = reports.selection;
   const at = all.findIndex(({ entry, n }) => entry === now?.entry && n === now.finding);
   const next = at < 0 ? all.at(step > 0 ? 0 : -1) : all.at((at + step) % all.length);

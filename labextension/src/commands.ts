@@ -10,7 +10,7 @@ import { ZOOM_STEP } from './graph/viewport';
 import { checkIcon } from './icons';
 import { Reports } from './notebook';
 import { Choice } from './report';
-import { confirmAndApply, confirmAndUndo } from './views/finding';
+import { confirmAndApply } from './views/finding';
 
 export interface Workbench {
   /** Those of the active notebook. */
@@ -102,14 +102,14 @@ export function addCommands(
   add(
     'undo-fix',
     'Undo the Last Fix',
-    onNotebook(reports => reports.applied && (() => confirmAndUndo(reports))),
+    onNotebook(reports => reports.applied && (() => actions.undo(reports))),
   );
   add(
     'rerun-on-gpu',
     'Re-run on GPU',
     onNotebook(reports => {
-      const cell = reports.selection && reports.checkedCell(reports.selection.entry);
-      return cell && (() => actions.check(reports, cell, true));
+      const entry = reports.selection?.entry;
+      return entry && (() => actions.rerunOnGpu(reports, entry));
     }),
   );
   add(

@@ -2,7 +2,7 @@
 
 import { ISessionContext } from '@jupyterlab/apputils';
 
-import { Choice, Location, Source } from './report';
+import { Choice, Location, Rewriting, Source } from './report';
 
 export interface Part {
   id: string;
@@ -44,12 +44,28 @@ export interface Details {
   place: { location: Location; source: Source; cell_id: string | null } | null;
 }
 
+/** How the kernel's reports stand. Each list holds the names of runs. */
+export interface Standing {
+  runs: string[];
+  /** One of its fixes has been applied. */
+  fixed: string[];
+  /** It followed a fix that has been undone. */
+  undone: string[];
+  /** What Undo would take back. */
+  applied: {
+    run: string;
+    cell_id: string | null;
+    titles: string[];
+    changes: Omit<Rewriting, 'heading'>[];
+  } | null;
+}
+
 /** Each question's arguments, and its answer. */
 interface Questions {
-  runs: [object, { runs: string[] }];
+  runs: [object, Standing];
   check: [{ text: string; gpu: boolean }, object];
   apply: [
-    { run: string; fixes: Choice[]; agreed: boolean },
+    { run: string; fixes: Choice[]; agreed: boolean; rerun: boolean; gpu: boolean },
     { cells: Record<string, string>; told: string[]; question?: string },
   ];
   undo: [{ run: string }, { told: string[] }];

@@ -3,13 +3,23 @@
 import { ISessionContext } from '@jupyterlab/apputils';
 import { ICellModel, ICodeCellModel, isCodeCellModel } from '@jupyterlab/cells';
 import { IOutput } from '@jupyterlab/nbformat';
-import { NotebookActions, NotebookPanel } from '@jupyterlab/notebook';
+import { NotebookPanel } from '@jupyterlab/notebook';
 import { IRenderMime } from '@jupyterlab/rendermime';
 import { Signal } from '@lumino/signaling';
 
 import { sameText } from './edits';
-import { ask } from './kernel';
-import { Location, Picture, read, Reading, Report, REPORT_MIME, Source, sourceOf } from './report';
+import { ask, Standing } from './kernel';
+import {
+  Finding,
+  Location,
+  Picture,
+  read,
+  Reading,
+  Report,
+  REPORT_MIME,
+  Source,
+  sourceOf,
+} from './report';
 
 /** A report in the outputs of a cell. */
 export interface Entry {
@@ -32,19 +42,20 @@ export interface Notice {
   lines: string[];
   /** The cells were rewritten but not run. */
   needsRun?: boolean;
-  /** What to do if the user agrees to the question. */
-  proceed?: () => unknown;
+  /** The answers to a question. */
+  choices?: { label: string; choose(): unknown }[];
 }
 
 export interface Applied {
   cellId: string;
   /** Null if no kernel took part. */
   run: string | null;
+  titles: string[];
   changes: { cellId: string; before: string; after: string }[];
-  outputs: IOutput[];
-  executionCount: number | null;
-  /** How many cells have been sent to the kernel since, counting the fixed one. */
-  runs: number;
+  /** What the cell showed before it ran again, and the number of that run once it has ended. */
+  shown?: { outputs: IOutput[]; executionCount: number | null; replacedBy: number | null };
+  /** The fixed cell is queued or running. */
+  isPending?: boolean;
 }
 
 /** A line that the user was sent to. */
@@ -55,6 +66,7 @@ export interface Spot {
 }
 
 const SETTLE_MS = 40;
+const NOTHING_KNOWN: Standing = { runs: [], fixed: [], undone: [], applied: null };
 const readings = new WeakMap<IRenderMime.IMimeModel, Reading | null>();
 
 /** Null for any other output. An output copies its data on each access, so this is cached. */
@@ -80,6 +92,8 @@ export class Reports {
   private chosen: { cellId: string; report: Report; finding: number | null } | null = null;
   private live = new Map<string, boolean>();
   private links = new Map<string, string>();
+  private standing = NOTHING_KNOWN;
+  private hasRunSinceAsking = false;
   private timer = 0;
   private movingActiveCell = false;
 
@@ -87,10 +101,9 @@ export class Reports {
     panel.context.model.contentChanged.connect(this.scanSoon, this);
     panel.context.model.cells.changed.connect(this.scanSoon, this);
     panel.content.activeCellChanged.connect(this.followActiveCell, this);
-    NotebookActions.executionScheduled.connect((_, { notebook }) => {
-      if (notebook === panel.content && this.applied) {
-        this.applied.runs++;
-      }
+    this.session.iopubMessage.connect((_, message) => {
+      // Any cell may apply or undo a fix. A silent request sends no such message.
+      this.hasRunSinceAsking ||= message.header.msg_type === 'execute_input';
     }, this);
     this.session.statusChanged.connect(this.followKernel, this);
     this.session.kernelChanged.connect(() => {
@@ -118,7 +131,7 @@ export class Reports {
     if (!entry) {
       return null;
     }
-    const first = entry.report.findings.length ? 0 : null;
+    const first = this.findingsOf(entry).length ? 0 : null;
     const kept = this.chosen?.report === entry.report ? this.chosen.finding : null;
     return { entry, finding: kept ?? first, byUser: kept !== null };
   }
@@ -134,6 +147,12 @@ export class Reports {
     this.changed.emit();
   }
 
+  /** Call when an action has changed the kernel without running a cell. */
+  refresh(): void {
+    this.hasRunSinceAsking = true;
+    this.scanSoon();
+  }
+
   /** Make a cell the active one, without selecting its report. */
   activate(cell: ICellModel): void {
     this.movingActiveCell = true;
@@ -145,6 +164,28 @@ export class Reports {
   /** Moving a cell makes a new model with the same id. */
   cellWithId(id: string | null | undefined): ICodeCellModel | undefined {
     return this.cells.filter(isCodeCellModel).find(cell => cell.id === id);
+  }
+
+  /** The cell that holds this text: the one with this id, or else the only such cell. */
+  cellHolding(id: string | null, text: string): ICodeCellModel | null {
+    const named = this.cellWithId(id);
+    const cells = named ? [named] : this.cells.filter(isCodeCellModel);
+    const alike = cells.filter(cell => sameText(cell.sharedModel.getSource(), text));
+    return alike.length === 1 ? alike[0] : null;
+  }
+
+  /** What has happened to the code since a report, so that it no longer says how things are. */
+  overtaken(report: Report): 'fix applied' | 'fix undone' | null {
+    const run = report.panel.run ?? '';
+    if (this.standing.undone.includes(run)) {
+      return 'fix undone';
+    }
+    return this.standing.fixed.includes(run) ? 'fix applied' : null;
+  }
+
+  /** Those of a report that still stand. */
+  findingsOf(entry: Entry): Finding[] {
+    return this.overtaken(entry.report) ? [] : entry.report.findings;
   }
 
   entryOf(cellId: string | undefined): Entry | undefined {
@@ -165,10 +206,11 @@ export class Reports {
     const alike = this.cells
       .filter(isCodeCellModel)
       .filter(cell => sameText(cell.sharedModel.getSource(), source.text));
+    const named = this.cellWithId(id) ?? this.cellWithId(this.links.get(key));
     const found =
-      this.cellWithId(id) ??
-      this.cellWithId(this.links.get(key)) ??
+      alike.find(cell => cell === named) ??
       alike.find(cell => cell.executionCount === source.cell) ??
+      named ??
       alike[0];
     if (found && panel.run) {
       this.links.set(key, found.id);
@@ -223,12 +265,15 @@ export class Reports {
         this.entries.push({ cell, ...reading });
       }
     }
+    if (this.notice?.kind !== 'working' && this.notice?.cellId) {
+      this.notice = this.cellWithId(this.notice.cellId) ? this.notice : null;
+    }
     const fresh = this.entries.filter(entry => !known.has(entry.report.panel.run));
     if (fresh.length === 1) {
       this.chosen = { cellId: fresh[0].cell.id, report: fresh[0].report, finding: null };
     }
     this.changed.emit();
-    void this.askWhichAreLive();
+    void this.askHowThingsStand();
   }
 
   private followActiveCell(): void {
@@ -246,17 +291,46 @@ export class Reports {
     this.scanSoon();
   }
 
-  private async askWhichAreLive(): Promise<void> {
+  private async askHowThingsStand(): Promise<void> {
     const runs = this.entries.flatMap(entry => entry.report.panel.run ?? []);
     const unknown = runs.filter(run => !this.live.has(run));
+    const isDue = unknown.length || (this.hasRunSinceAsking && (runs.length || this.applied));
     const status = this.session.session?.kernel?.status;
-    if (!unknown.length || (status !== 'idle' && status !== 'unknown')) {
+    if (!isDue || this.busy || (status !== 'idle' && status !== 'unknown')) {
       return;
     }
+    this.hasRunSinceAsking = false;
     unknown.forEach(run => this.live.set(run, true));
-    const answer = await ask(this.session, 'runs', {}).catch(() => ({ runs: [] as string[] }));
+    const known = this.applied;
+    const wasPending = known?.isPending;
+    const answer = await ask(this.session, 'runs', {}).catch(() => NOTHING_KNOWN);
     unknown.forEach(run => this.live.set(run, answer.runs.includes(run)));
+    this.standing = answer;
+    if (known === this.applied && !wasPending && !this.busy) {
+      this.followApplied(answer.applied);
+    }
     this.changed.emit();
+  }
+
+  /** The kernel knows of fixes that this page did not apply, and of those undone by a magic. */
+  private followApplied(found: Standing['applied']): void {
+    const known = this.applied;
+    if (known && (known.run === found?.run || !this.isLive(known.run))) {
+      return;
+    }
+    if (known && this.notice?.kind === 'done') {
+      this.notice = null;
+    }
+    const cell = this.cellWithId(found?.cell_id);
+    this.applied = null;
+    if (found && cell) {
+      const changes = found.changes.flatMap(change => {
+        const target = this.cellHolding(change.cell_id, change.text);
+        const cellId = target?.id ?? change.cell_id;
+        return cellId ? [{ cellId, before: change.old, after: change.text }] : [];
+      });
+      this.applied = { cellId: cell.id, run: found.run, titles: found.titles, changes };
+    }
   }
 }
 

@@ -88,6 +88,7 @@ const panel = record({
   run: orElse(text, null),
   verdict: orElse(text, 'tfcheck'),
   proof: orElse(record({ tone: oneOf('error', 'info', 'clean'), lines: list(text) }), null),
+  long_run: orElse(flag, false),
   cell_ids: optionalList(orElse(text, null)),
   safe_fixes: optionalList(list(count)),
   pictures: optionalList(picture),

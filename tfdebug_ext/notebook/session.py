@@ -160,6 +160,8 @@ class Session(Fixer):
                 result = running.check.finish(error)
                 result.seconds = seconds
                 self._judge(again, result, error)
+                if result.observed:
+                    result.observed.calls = []
             finally:
                 is_superseded = self._settle(again, running.check.effects)
             if result.silent or is_superseded:

@@ -4,15 +4,24 @@ import { Dialog, showDialog } from '@jupyterlab/apputils';
 import * as React from 'react';
 
 import * as actions from '../actions';
-import { Entry, Reports } from '../notebook';
+import { Applied, Entry, Reports } from '../notebook';
 import { Choice, chosenFixes, describe, editsFile, Finding, Location, Report } from '../report';
 import { Banner, Button, Diff, Excerpt, Lines, Prose } from './parts';
 
 /** Where a report stands. Null for one that is in no cell, which has no actions. */
 export type Home = { reports: Reports; entry: Entry } | null;
 
-export function applyLabel(home: Home): string {
-  return home?.reports.isLive(home.entry.report.panel.run) ? 'Apply and re-run' : 'Apply';
+/** The ways to apply a fix, best first. After a long run, the user would sooner not repeat it. */
+function waysToApply(home: NonNullable<Home>): { label: string; rerun: boolean }[] {
+  const { run, long_run: wasLong } = home.entry.report.panel;
+  const ways = [
+    { label: 'Apply and re-run', rerun: true },
+    { label: actions.WITHOUT_RUNNING, rerun: false },
+  ];
+  if (!home.reports.isLive(run)) {
+    return [{ label: 'Apply', rerun: false }];
+  }
+  return wasLong ? ways.reverse() : ways;
 }
 
 export function Tag({ finding }: { finding: Finding }): React.ReactElement {
@@ -110,14 +119,16 @@ export function Fixes(props: { home: Home; report: Report; finding: number }): R
           <FixBody report={report} choice={choice} />
           {home && (
             <div className="tfcheck-row">
-              {!editsFile(fix) && (
-                <Button
-                  label={applyLabel(home)}
-                  primary={index === 0}
-                  disabled={reason !== null || home.reports.busy}
-                  onClick={() => actions.apply(home.reports, home.entry, [choice])}
-                />
-              )}
+              {!editsFile(fix) &&
+                waysToApply(home).map(({ label, rerun }, n) => (
+                  <Button
+                    key={label}
+                    label={label}
+                    primary={index === 0 && n === 0}
+                    disabled={reason !== null || home.reports.busy}
+                    onClick={() => actions.apply(home.reports, home.entry, [choice], { rerun })}
+                  />
+                ))}
               <span className="tfcheck-quiet">{reason}</span>
             </div>
           )}
@@ -151,6 +162,7 @@ export function NoFix({ finding }: { finding: Finding }): React.ReactElement | n
 /** For a request made where the diffs are not in sight. */
 export async function confirmAndApply(home: NonNullable<Home>, choices: Choice[]): Promise<void> {
   const { report } = home.entry;
+  const ways = waysToApply(home).reverse();
   const answer = await showDialog({
     title: choices.length > 1 ? `Apply ${choices.length} fixes?` : 'Apply this fix?',
     body: (
@@ -163,28 +175,13 @@ export async function confirmAndApply(home: NonNullable<Home>, choices: Choice[]
         ))}
       </div>
     ),
-    buttons: [Dialog.cancelButton(), Dialog.okButton({ label: applyLabel(home) })],
+    // The last button is the dialog's default.
+    buttons: [Dialog.cancelButton(), ...ways.map(({ label }) => Dialog.okButton({ label }))],
   });
-  if (answer.button.accept) {
-    await actions.apply(home.reports, home.entry, choices);
+  const way = ways.find(({ label }) => label === answer.button.label);
+  if (way) {
+    await actions.apply(home.reports, home.entry, choices, { rerun: way.rerun });
   }
-}
-
-/** Undo rebinds the kernel's names, which may cost more than the user thinks once work has gone on. */
-export async function confirmAndUndo(reports: Reports): Promise<void> {
-  if (actions.hasRunSinceFix(reports)) {
-    const answer = await showDialog({
-      title: 'Undo this fix?',
-      body:
-        'Cells have run since the fix. Each name goes back to what it meant before the fix, ' +
-        'so a model that has been built again since then is replaced by the old one.',
-      buttons: [Dialog.cancelButton(), Dialog.warnButton({ label: 'Undo' })],
-    });
-    if (!answer.button.accept) {
-      return;
-    }
-  }
-  await actions.undo(reports);
 }
 
 /** What the report was about, and what it could not see. */
@@ -225,7 +222,7 @@ export function ReportButtons({ reports, entry }: NonNullable<Home>): React.Reac
           onClick={() => confirmAndApply({ reports, entry }, safe)}
         />
       )}
-      {reports.outdated(entry) && (
+      {(reports.outdated(entry) || reports.overtaken(entry.report)) && (
         <Button
           label="Check again"
           disabled={reports.busy}
@@ -235,58 +232,100 @@ export function ReportButtons({ reports, entry }: NonNullable<Home>): React.Reac
       {pictures.length > 0 && reports.isLive(run) && (
         <Button
           label="Re-run on GPU"
-          disabled={reports.busy}
-          onClick={() => actions.check(reports, reports.checkedCell(entry), true)}
+          disabled={reports.busy || actions.obstacle(reports, entry, []) !== null}
+          onClick={() => actions.rerunOnGpu(reports, entry)}
         />
       )}
     </>
   );
 }
 
-/** What the last action did, with the way back. */
-export function LastAction({ reports }: { reports: Reports }): React.ReactElement | null {
-  const { notice, applied } = reports;
-  if (!notice) {
-    return null;
-  }
-  const undoable = applied?.cellId === notice.cellId && notice.kind !== 'working';
-  const restored = undoable && notice.kind === 'done' && actions.isTextRestored(reports, applied);
-  const entry = reports.entryOf(notice.cellId);
-  const ranOldText =
-    applied?.changes.every(each => each.cellId === notice.cellId) &&
-    entry &&
-    !reports.outdated(entry);
-  if (restored && (ranOldText || !reports.isLive(applied.run))) {
-    return null;
-  }
-  const lines = restored
-    ? ['The old text is back, but the kernel still holds the fixed code. Undo takes that back too.']
-    : notice.lines;
-  const kinds = { working: 'info', refused: 'error', question: 'warning', done: 'clean' } as const;
+function UndoButton({ reports }: { reports: Reports }): React.ReactElement {
   return (
-    <Banner kind={restored || notice.needsRun ? 'info' : kinds[notice.kind]} role="status">
+    <Button
+      label="Undo"
+      title="Bring back the old text, and what the run changed. Later work stays."
+      disabled={reports.busy}
+      onClick={() => actions.undo(reports)}
+    />
+  );
+}
+
+/** What the last action did, with the way back. With `cellId`, only if it was about that cell. */
+export function LastAction(props: {
+  reports: Reports;
+  cellId?: string;
+}): React.ReactElement | null {
+  const { reports, cellId } = props;
+  const isHere = (id: string) => id === (cellId ?? id);
+  const notice = reports.notice && isHere(reports.notice.cellId) ? reports.notice : null;
+  let applied = reports.applied;
+  if (applied && !(isHere(applied.cellId) && reports.cellWithId(applied.cellId))) {
+    applied = null;
+  }
+  const isDone = !notice || (notice.kind === 'done' && notice.cellId === applied?.cellId);
+  if (applied && isDone && actions.isTextRestored(reports, applied)) {
+    return <TextRestored reports={reports} applied={applied} />;
+  }
+  if (!notice) {
+    const titles = applied?.titles.join('; ');
+    return (
+      applied && (
+        <div className="tfcheck-row tfcheck-last-fix">
+          <span className="tfcheck-quiet">
+            <Prose text={titles ? `Last fix: ${titles}` : 'Last action: Re-run on GPU'} />
+          </span>
+          <UndoButton reports={reports} />
+        </div>
+      )
+    );
+  }
+  const kinds = { working: 'info', refused: 'error', question: 'warning', done: 'clean' } as const;
+  const isOpen = notice.needsRun || (notice.kind === 'done' && applied?.isPending);
+  return (
+    <Banner kind={isOpen ? 'info' : kinds[notice.kind]} role="status">
       <div>
-        <Lines lines={lines} />
+        <Lines lines={notice.lines} />
       </div>
       {notice.kind !== 'working' && (
         <div className="tfcheck-row">
-          {notice.proceed && <Button label="Apply anyway" onClick={notice.proceed} />}
+          {notice.choices?.map(({ label, choose }) => (
+            <Button key={label} label={label} onClick={choose} />
+          ))}
           {notice.needsRun && (
             <Button
               label="Run the notebook up to here"
               onClick={() => actions.runUpTo(reports, notice.cellId)}
             />
           )}
-          {undoable && (
-            <Button
-              label="Undo"
-              title="Bring back the old text, and the kernel's names as they were before the fix"
-              onClick={() => confirmAndUndo(reports)}
-            />
-          )}
+          {applied?.cellId === notice.cellId && !notice.choices && <UndoButton reports={reports} />}
           <Button label="Dismiss" icon="close" onClick={() => reports.update({ notice: null })} />
         </div>
       )}
+    </Banner>
+  );
+}
+
+/** The user has taken the edit back in the editor, or a host never made it. */
+function TextRestored(props: { reports: Reports; applied: Applied }): React.ReactElement | null {
+  const { reports, applied } = props;
+  const entry = reports.entryOf(applied.cellId);
+  const ranOldText =
+    applied.changes.every(each => each.cellId === applied.cellId) &&
+    entry &&
+    entry.report.panel.run !== applied.run &&
+    !reports.outdated(entry);
+  if (ranOldText || !reports.isLive(applied.run)) {
+    return null;
+  }
+  return (
+    <Banner kind="info" role="status">
+      <div>
+        The old text is back, but the kernel still holds the fixed code. Undo takes that back too.
+      </div>
+      <div className="tfcheck-row">
+        <UndoButton reports={reports} />
+      </div>
     </Banner>
   );
 }

@@ -82,7 +82,8 @@ function CellFindings(props: { reports: Reports; entry: Entry }): React.ReactEle
   const { reports, entry } = props;
   const { report } = entry;
   const selection = reports.selection?.entry === entry ? reports.selection : null;
-  const outdated = reports.outdated(entry);
+  const overtaken = reports.overtaken(report);
+  const outdated = !overtaken && reports.outdated(entry);
   const name = `In [${report.cell ?? ' '}]`;
   const showCell = () => {
     reports.select(entry, null);
@@ -92,7 +93,13 @@ function CellFindings(props: { reports: Reports; entry: Entry }): React.ReactEle
     <section className="tfcheck-cell" aria-label={name}>
       <button type="button" className="tfcheck-cell-title tfcheck-row" onClick={showCell}>
         <span className="tfcheck-number">{name}</span>
-        <span>{report.panel.verdict.replace(/^tfcheck:? ?/, '')}</span>
+        {overtaken ? (
+          <span className="tfcheck-pill" title="Run the cell to see how things stand now.">
+            {overtaken}
+          </span>
+        ) : (
+          <span>{report.panel.verdict.replace(/^tfcheck:? ?/, '')}</span>
+        )}
         {outdated && (
           <span className="tfcheck-pill tfcheck-review" title={outdated}>
             edited since
@@ -104,8 +111,8 @@ function CellFindings(props: { reports: Reports; entry: Entry }): React.ReactEle
           </span>
         )}
       </button>
-      <Proof report={report} />
-      {report.findings.map((_, n) => (
+      {!overtaken && <Proof report={report} />}
+      {reports.findingsOf(entry).map((_, n) => (
         <FindingItem key={n} {...props} index={n} selected={selection?.finding === n} />
       ))}
       {(selection || !report.findings.length) && (
@@ -135,7 +142,7 @@ function FindingItem({ reports, entry, index, selected }: ItemProps): React.Reac
   const row = React.useRef<HTMLButtonElement>(null);
   const [closedAt, setClosedAt] = React.useState(-1);
   // An open finding fills the panel, so none opens by itself while there are others to list.
-  const isOnlyOne = reports.entries.flatMap(each => each.report.findings).length === 1;
+  const isOnlyOne = reports.entries.flatMap(each => reports.findingsOf(each)).length === 1;
   const isChosen = selected && Boolean(reports.selection?.byUser);
   const isOpen = isChosen ? closedAt !== reports.selections : isOnlyOne;
   const choose = () => {

@@ -5,7 +5,6 @@ import { ReactWidget } from '@jupyterlab/ui-components';
 import { Widget } from '@lumino/widgets';
 import * as React from 'react';
 
-import { cellHolding } from '../actions';
 import { readingOf, Reports } from '../notebook';
 import { BUTTONS_MIME, Picture, readRewriting, Report, REPORT_MIME } from '../report';
 import { REWRITE_MIME, Rewriting } from '../report';
@@ -15,6 +14,10 @@ import { Banner, Button, Icon, Prose, useSignal } from './parts';
 
 /** Below the rank of the widget view and the HTML that share an output with ours. */
 const RANK = -20;
+const OVERTAKEN = {
+  'fix applied': 'A fix has been applied since this report.',
+  'fix undone': 'This report is about the fixed code, and that fix has been undone.',
+};
 
 /** Only notebooks get these. A console has no cells to rewrite, so it keeps the widgets. */
 export function addRenderers(
@@ -78,7 +81,7 @@ function Rewritten({
   change: Rewriting;
 }): React.ReactElement {
   useSignal(reports.changed);
-  if (cellHolding(reports, change, change.text)) {
+  if (reports.cellHolding(change.cell_id, change.text)) {
     return <div className="tfcheck tfcheck-quiet">In [{change.cell}] has been rewritten.</div>;
   }
   return (
@@ -100,16 +103,17 @@ function Output({ reports, report, pictures, explore }: OutputProps): React.Reac
   useSignal(reports.changed);
   const entry = reports.entries.find(each => each.report === report);
   const home: Home = entry ? { reports, entry } : null;
-  const outdated = entry && reports.outdated(entry);
+  const overtaken = reports.overtaken(report);
+  const outdated = entry && (overtaken ? OVERTAKEN[overtaken] : reports.outdated(entry));
   const graphs = (finding: number | null) =>
     pictures
       .filter(picture => (picture.findings[0] ?? null) === finding)
       .map(picture => <Graph key={picture.key} picture={picture} open={finding !== null} />);
   return (
     <section className="tfcheck tfcheck-output tfcheck-stack" aria-label="tfcheck report">
-      {entry && reports.notice?.cellId === entry.cell.id && <LastAction reports={reports} />}
+      {entry && <LastAction reports={reports} cellId={entry.cell.id} />}
       {outdated && <Banner kind="warning">{outdated}</Banner>}
-      <Proof report={report} />
+      {overtaken !== 'fix undone' && <Proof report={report} />}
       <div className={`tfcheck-heading ${report.checked ? 'tfcheck-clean' : 'tfcheck-info'}`}>
         {!report.findings.length && <Icon name={report.checked ? 'clean' : 'info'} />}
         <b>{report.panel.verdict}</b>

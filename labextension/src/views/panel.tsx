@@ -49,7 +49,8 @@ export class Panel extends SidePanel {
   }
 
   private count(): void {
-    const found = this.findings.reports?.entries.flatMap(entry => entry.report.findings) ?? [];
+    const { reports } = this.findings;
+    const found = reports?.entries.flatMap(entry => reports.findingsOf(entry)) ?? [];
     this.title.label = found.length ? `tfcheck (${found.length})` : 'tfcheck';
   }
 }
