@@ -1,6 +1,6 @@
 /** What the user can do to a notebook: check, apply, undo, and go to a line. */
 
-import { CodeCell, ICellModel, ICodeCellModel, isCodeCellModel } from '@jupyterlab/cells';
+import { CodeCell, ICellModel, ICodeCellModel } from '@jupyterlab/cells';
 import { CodeMirrorEditor } from '@jupyterlab/codemirror';
 import { NotebookActions } from '@jupyterlab/notebook';
 import { Kernel } from '@jupyterlab/services';

@@ -1,6 +1,7 @@
 """Fixes work in the kernel that failed, and lose nothing."""
 
 import numpy as np
+from support.editing import click
 
 TREES = """
 import tensorflow_text as text
@@ -80,12 +81,11 @@ def test_a_model_that_the_rerun_rebuilds_comes_back_with_undo(nb):
     assert nb.value("net is not second and all(map(np.array_equal, weights, net.get_weights()))")
 
 
-def test_what_a_failed_run_changed_is_put_back_or_named(nb):
-    nb.run(TREES + "steps, log, batches = tf.Variable(0), [], iter(range(9))")
-    ran = nb.check("steps.assign_add(1)\nlog.append(next(batches))\ndecode(sizes, arcs)", "--fix")
+def test_what_a_failed_run_changed_is_put_back(nb):
+    nb.run(TREES + "steps, log = tf.Variable(0), []")
+    ran = nb.check("steps.assign_add(1)\nlog.append(1)\ndecode(sizes, arcs)", "--fix")
     assert nb.value("int(steps), log") == (1, [1])
     assert "Put back as before the failed run: `steps`, `log`." in ran.output
-    assert "goes on from there: `batches`." in ran.output
 
 
 def test_a_run_that_finished_is_done_again_and_not_twice(nb):
@@ -101,7 +101,9 @@ def test_later_work_is_not_rolled_back_by_a_late_click(nb):
     nb.run(TREES + "steps = tf.Variable(0)")
     nb.check("steps.assign_add(1)\ndecode(sizes, arcs)")
     nb.run("steps.assign_add(100)")
-    nb.value(f"bool((s := {SESSION}).apply_and_rerun(s._result, s._result.report.first_fixes()))")
+    assert "this run and later cells have both changed `steps`" in click(nb)
+    assert nb.value("int(steps)") == 101
+    assert "Nothing was put back" in click(nb, agreed=True)
     assert nb.value("int(steps)") == 102
 
 

@@ -1,6 +1,6 @@
 """An edit to an earlier cell takes effect, and costs no weights, training or download."""
 
-from support.editing import fix
+from support.editing import fix, told
 
 from tfdebug_ext.views.html import to_html
 
@@ -23,10 +23,6 @@ trained, first, predicted = state(), net, net.predict(x, verbose=0)
 """
 
 
-def told(ran):
-    return " ".join(ran.output.split())
-
-
 def test_a_changed_init_reaches_a_trained_model_and_its_optimizer(nb):
     nb.run(NET + "net = Net(2)")
     nb.run(TRAIN)
@@ -45,8 +41,38 @@ def test_a_changed_init_reaches_a_trained_model_and_its_optimizer(nb):
         2,
         True,
     )
+    nb.run("later = state()")
+    assert "Left as they are" in nb.run("%tfcheck undo").output
+    assert nb.value("state() == later, hasattr(Net(2), 'head')") == (True, False)
+
+
+def test_undo_takes_a_new_sublayer_off_a_model_and_its_optimizer(nb):
+    nb.run(NET + "net = Net(2)")
+    nb.run(TRAIN)
+    fix(nb, "pass", {"= 1.0": "= 1.0\n        self.extra = self.add_weight(shape=())"})
+    assert nb.value("len(net.weights)") == 3
     nb.run("%tfcheck undo\nnet.fit(x, y, verbose=0)")
-    assert nb.value("hasattr(net, 'head'), len(net.weights), len(state())") == (False, 2, 8)
+    assert nb.value("hasattr(net, 'extra'), len(net.weights), len(state())") == (False, 2, 8)
+
+
+def test_a_factory_runs_again_only_if_it_must_and_asks_before_it_empties_anything(nb):
+    nb.run("""
+        def make_agent():
+            seen, calls = [], 0
+            def act(x):
+                nonlocal calls
+                calls += 1
+                return x + 1
+            return {"act": act, "buffer": seen, "noise": np.random.rand(3), "mode": "old"}
+        agent = make_agent()
+    """)
+    nb.run("agent['buffer'].append('step')\nagent['act'](0)\nfirst = agent")
+    fix(nb, "pass", {"x + 1": "x + 2"})
+    assert nb.value("agent is first, agent['act'](0)") == (True, 2)
+    ran = fix(nb, "pass", {'"old"': '"new"'})
+    lost = "what `agent['act'].calls` holds, what `agent['buffer']` holds, what `agent['noise']`"
+    assert f"Not applied yet: it would lose {lost}" in told(ran)
+    assert nb.value("agent is first, agent['buffer']") == (True, ["step"])
 
 
 def test_python_values_become_variables_that_keep_their_values(nb):

@@ -1,6 +1,7 @@
 """The fixed cell starts from where the first run started."""
 
-from support.editing import fix
+import pytest
+from support.editing import click, fix, told
 
 
 def test_counters_containers_arrays_and_new_optimizer_slots_are_put_back(nb):
@@ -55,11 +56,160 @@ def test_the_dead_tensors_of_earlier_traces_are_cleared(nb):
     assert nb.value("vars(lazy), cache, seen, total") == ({"window": None}, {"kept": 1}, [2], 2)
 
 
-def test_what_is_past_the_limit_is_named(nb):
-    nb.run("rows = [0] * 100_001")
-    ran = fix(nb, "rows.append(1)\nraise KeyError", {"raise KeyError": "pass"})
-    assert "goes on from there: `rows`" in ran.output
-    assert nb.value("len(rows)") == 100_003
+KINDS = """
+import argparse, collections, dataclasses, random, types
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    n: int = 0
+class Shared:
+    n = 0
+def counter():
+    n = 0
+    def bump():
+        nonlocal n
+        n += 1
+        return n
+    return bump
+def remember(seen=[]):
+    seen.append(1)
+    return len(seen)
+def halve(a):
+    a /= 2
+slotted, bump = Slotted(), counter()
+config, flags = types.SimpleNamespace(n=0), argparse.Namespace(n=0)
+data, tally, gone = {"x": [np.full(2, 8.0)]}, collections.Counter(), [1]
+view, into, log = np.full((2, 2), 8.0)[:, 0], np.full(2, 8.0), []
+append, rng, many = log.append, np.random.default_rng(0), [(n, [n]) for n in range(6000)]
+keras.utils.set_random_seed(0)
+"""
+
+
+def test_state_is_found_wherever_it_lives(nb):
+    nb.run(KINDS)
+    cell = """
+        slotted.n += 1; Shared.n += 1; config.n += 1; flags.n += 1; tally["a"] += 1
+        counts = bump(), remember(), len(gone), globals().get("counts")
+        del gone
+        halve(data["x"][0]); halve(view); np.divide(into, 2, out=into); append(1); many.append(0)
+        drawn = [rng.random(), random.random(), np.random.rand()]
+        drawn += [float(tf.random.normal([])), float(keras.random.normal([]))]
+        print("drew", drawn)
+        raise KeyError
+    """
+    ran = fix(nb, cell, {"raise KeyError": "pass"})
+    assert ran.error is None, ran.output
+    assert nb.value("slotted.n, Shared.n, config.n, flags.n, tally['a'], len(log)") == (1,) * 6
+    assert nb.value("counts, len(many)") == ((1, 1, 1, None), 6001)
+    assert nb.value("data['x'][0][0], view[0], into[0]") == (4, 4, 4)
+    first, second = (line for line in ran.output.splitlines() if line.startswith("drew"))
+    assert first == second
+
+
+def test_state_in_the_users_own_module_is_put_back(nb):
+    nb.run("""
+        import sys
+        sys.path.insert(0, ".")
+        _ = open("tools.py", "w").write("seen = []\\ndef note():\\n    seen.append(1)\\n")
+        from tools import note
+    """)
+    fix(nb, "note()\nraise KeyError", {"raise KeyError": "pass"})
+    assert nb.value("sys.modules['tools'].seen") == [1]
+
+
+UNRESTORABLE = {
+    "iterator": ("thing = iter(range(9))", "next(thing)", "`thing` (an iterator)"),
+    "generator": ("thing = [(n for n in range(9))]", "next(thing[0])", "`thing[0]` (an iterator)"),
+    "dataset": ("thing = iter(tf.data.Dataset.range(9))", "next(thing)", "`thing` (an iterator)"),
+    "new file": ("", "open('log.txt', 'a').write('x')", "`log.txt` (a file)"),
+    "open file": ("thing = open('log.txt', 'w')", "thing.write('x')", "`thing` (a file)"),
+    "numpy file": ("", "np.save('a.npy', 1)", "`a.npy` (a file)"),
+    "checkpoint": ("", "tf.train.Checkpoint(w=w).write('ck')", "`ck` (a file)"),
+    "command": ("", "!true", "what `!true` did"),
+    "unknown": ("import array\nthing = array.array('i')", "thing.append(1)", "`thing` (a `array`)"),
+    "large": (
+        "from tfdebug_ext.runtime.state import transaction\ntransaction.MAX_DATA_BYTES = 80\n"
+        "thing = np.ones(11)",
+        "thing[3] *= 2",
+        "`thing` (too large to keep)",
+    ),
+}
+
+
+def test_what_cannot_be_put_back_is_named_and_nothing_is_touched(nb):
+    nb.run("w = tf.Variable(0)")
+    for runs, (setup, use, named) in enumerate(UNRESTORABLE.values(), 1):
+        nb.run(setup or "pass")
+        ran = fix(nb, f"w.assign_add(1)\n{use}\ndone = 'old'", {"'old'": "'new'"})
+        assert f"Not applied yet: tfcheck cannot put back {named}, so" in told(ran)
+        assert nb.value("int(w), done") == (runs, "old")
+
+
+def test_what_is_only_read_is_no_obstacle(nb):
+    nb.run("""
+        import array, pathlib, re, threading, tempfile
+        from tfdebug_ext.runtime.state import transaction
+        transaction.MAX_DATA_BYTES = 800
+        unused = (n for n in range(9))
+        big, table, it = np.ones(999), array.array("i", [1]), iter(range(9))
+        things = [pathlib.Path("."), re.compile("a"), threading.Lock(), iter([1]), tf.float32]
+        data, w = tf.data.Dataset.range(3), tf.Variable(0)
+        _ = open("in.txt", "w").write("1")
+    """)
+    cell = """
+        for _ in range(1):
+            it = iter(data)
+            w.assign_add(int(big[0]) * table[0] * int(open("in.txt").read()) + int(next(it)))
+        with tempfile.NamedTemporaryFile("w"):
+            done = len(things), 'old'
+    """
+    ran = fix(nb, cell, {"'old'": "'new'"})
+    assert nb.value("int(w), done") == (1, (5, "new")), ran.output
+
+
+@pytest.mark.parametrize("library", ["keras", "tf_keras"])
+def test_what_the_run_built_and_trained_is_trained_once(nb, library):
+    nb.run(f"""
+        import {library} as k
+        def make():
+            dense = k.layers.Dense(1, kernel_initializer="ones")
+            return k.Sequential([dense]), k.optimizers.Adam(0.1)
+        def train(net, optimizer):
+            net.compile(optimizer, "mse")
+            net.fit(np.ones((4, 2)), np.zeros(4), epochs=2, verbose=0)
+        (net, optimizer), twin = make(), make()
+        train(*twin)
+    """)
+    fix(nb, "train(net, optimizer)\ndone = 'old'", {"'old'": "'new'"})
+    same = "all(map(np.allclose, net.get_weights(), twin[0].get_weights()))"
+    assert nb.value(f"done, int(optimizer.iterations), {same}") == ("new", 2, True)
+
+
+@pytest.mark.parametrize("on_gpu", [False, True])
+def test_a_model_that_a_later_cell_trained_is_not_built_again_unasked(nb, on_gpu):
+    cell = "net = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])\ndone = 'old'"
+    fix(nb, cell, {"'old'": "'new'"}, flags="")
+    nb.run("net.weights[1].assign([7.0])")
+    assert "the cell would make `net` anew" in click(nb, on_gpu=on_gpu)
+    assert nb.value("float(net.weights[1][0])") == 7
+    click(nb, agreed=True, on_gpu=on_gpu)
+    assert nb.value("float(net.weights[1][0])") == 0
+    nb.run("%tfcheck undo")
+    assert nb.value("float(net.weights[1][0]), done") == (7, "old")
+
+
+def test_a_rerun_on_the_gpu_does_not_train_twice(nb):
+    nb.run("w = tf.Variable(0.0)")
+    fix(nb, "tf.function(lambda: w.assign_add(1.0))()", {"1.0": "2.0"}, flags="")
+    assert "Put back as before the earlier run: `w`" in click(nb, on_gpu=True)
+    assert nb.value("float(w)") == 1
+
+
+def test_a_run_that_was_not_watched_asks_if_it_could_have_changed_anything(nb):
+    nb.run("w = tf.Variable(0)\nf = tf.function(tf.unique_with_counts, jit_compile=True)")
+    fix(nb, "pass", {"ones(1)": "ones(2)"}, flags="")
+    nb.attempt("w.assign_add(1)\nf(tf.ones(1))")
+    nb.run("%tfcheck")
+    assert "what `w` held before this run was not recorded" in click(nb)
 
 
 def test_what_a_failed_trace_half_built_works_afterwards(nb):

@@ -1,6 +1,7 @@
 """The run after a fix says what the fix did, and can tell a wrong one from a right one."""
 
-from support.editing import fix
+import pytest
+from support.editing import click, fix
 
 from tfdebug_ext import Report
 from tfdebug_ext.views.html import to_html
@@ -53,9 +54,8 @@ def test_a_wrong_fix_is_caught_by_its_output_or_by_a_tiny_update(nb):
     nb.run(STEP)
     assert compared(fix(nb, CALLS, {"/ 2": "* 0.5"}, "safe")).verdict == "same"
     ran = fix(nb, CALLS, {"* 0.5": "* 0.501"}, "safe")
-    assert "The fix made things worse: `step` gives other results" in ran.output
+    assert "was taken back: `step` gives other results" in ran.output
     assert compared(ran).detail.startswith("the output, in call 1")
-    assert "* 0.5\n" in nb.run("%tfcheck undo").output
     ran = fix(nb, CALLS, {"0.01 * x": "0.011 * x"}, "safe")
     assert (compared(ran).verdict, compared(ran).detail) == ("different", "`w`, in call 1")
 
@@ -70,31 +70,126 @@ def test_a_model_that_the_cell_builds_again_is_compared_on_the_same_weights(nb):
 
 
 def test_what_cannot_be_compared_says_why_and_is_never_called_the_same(nb):
-    def why(body, before=""):
-        cell = f"{before}\n@tf.function\ndef f(x):\n    return {body} + 0\nf(tf.ones(9))"
+    def why(body, before="", given="tf.ones(9)"):
+        cell = f"{before}\n@tf.function\ndef f(x):\n    return {body} + 0\nf({given});"
         comparison = compared(fix(nb, cell, {"+ 0": "- 0"}, "safe"))
         assert comparison.verdict == "unknown"
         return comparison.detail
 
     nb.run("seen = []")
-    assert "random numbers" in why("tf.random.normal([9])")
-    assert "Python" in why("tf.py_function(lambda: seen.append(1) or 1.0, [], tf.float32)")
+    assert "random numbers" in why("tf.random.gamma([9], 1.0)")
+    logs = "tf.py_function(lambda x: seen.append(1) or x, [x], tf.float32)"
+    assert "other numbers in each run" in why(logs, given="tf.random.normal([9])")
     assert nb.value("seen") == [1], "a replay calls no Python"
     assert "no finite result" in why("x * np.nan")
-    assert "data that the two runs built" in why("x * noise", "noise = np.random.rand(9)")
-    reduce = "tf.raw_ops.CollectiveReduceV2(input=x, group_size=1, group_key=1, instance_key=1, "
-    assert "collective op" in why(reduce + "ordering_token=[], merge_op='Add', final_op='Id')")
-    nb.value(f"setattr({WITNESS}, 'MAX_BYTES', 40)")
+    assert "without a seed" in why("x * noise", "noise = np.random.default_rng().random(9)")
+    nb.value(f"setattr({WITNESS}, 'MAX_BYTES', 30)")
     assert "exceed" in why("x")
 
 
-def test_a_fix_that_breaks_the_cell_is_worse_and_undo_brings_the_training_back(nb):
-    nb.run(STEP)
-    ran = fix(nb, CALLS, {"0.01 * x": "0.01 * missing"})
-    assert ran.report.proof.worse.startswith("the cell ran before, and now raises `NameError`")
-    assert (ran.report.proof.resolved, len(ran.report.proof.unreached)) == ((), 1)
+def test_a_replay_runs_no_collective_op(nb):
+    cell = """
+        @tf.function
+        def f(x):
+            return tf.raw_ops.CollectiveReduceV2(
+                input=x, group_size=1, group_key=1, instance_key=1, ordering_token=[],
+                merge_op="Add", final_op="Id") + 0
+        f(tf.ones(9)), missing
+    """
+    changes = {"+ 0": "- 0", "tf.ones(9)), missing": "tf.zeros(9))"}
+    assert compared(fix(nb, cell, changes, "safe")).verdict == "unknown"
+
+
+LATE = {
+    "the last call": ("for i in range(500):\n    f(tf.constant(i), tf.ones(2))", "i < 499"),
+    "a new Python value": ("for i in range(30):\n    f(i, tf.ones(2))", "i != 22"),
+    "a new shape": (
+        "for i in range(200):\n    f(tf.constant(i), tf.ones(3 if i == 150 else 2))",
+        "tf.size(x) == 2",
+    ),
+    "a bound number": (
+        "total = sum(float(f(tf.constant(i), tf.ones(2))[0]) for i in range(200))",
+        "i != 120",
+    ),
+}
+
+
+def test_a_difference_is_found_wherever_in_the_run_it_shows(nb):
+    nb.run("@tf.function(reduce_retracing=True)\ndef f(i, x):\n    return x * 2")
+    for where, (cell, condition) in LATE.items():
+        ran = fix(nb, cell, {"x * 2": f"x * tf.where({condition}, 2.0, 3.0)"}, "safe")
+        assert (compared(ran).verdict, ran.report.proof.taken_back) == ("different", True), where
+
+
+def test_a_python_value_that_the_fix_changed_at_the_call_is_a_difference(nb):
+    cell = "f = tf.function(lambda k: tf.ones(2) * k)\nfor k in (1.0, 2.5):\n    f(k)"
+    ran = fix(nb, cell, {"f(k)": "f(tf.floor(k))"}, "safe")
+    assert (compared(ran).verdict, compared(ran).detail) == ("different", "the output, in call 2")
+
+
+def test_times_trace_counts_and_later_changes_are_no_difference(nb):
+    nb.run("import time\nrate, times = 1.0, []\ndef timed(f):\n    times.append(time.time())")
+    cell = """
+        f = tf.function(lambda k: tf.ones(2) * k)
+        began = time.perf_counter()
+        out = [f(k * rate) for k in (1.0, 2.0)]
+        timed(f)
+        took, traces = (time.perf_counter() - began) * 1e6, f.experimental_get_tracing_count()
+    """
+    changes = {"f(k * rate)": "f(tf.constant(k * rate))"}
+    ran = fix(nb, cell, changes, "safe")
+    assert compared(ran).detail == "1 output, in 2 calls; also `out` as the cell left them"
     nb.run("%tfcheck undo")
-    assert nb.value("round(float(w[0]), 2)") == 99.98
+    nb.run("rate = 0.5")
+    assert "taken back" not in click(nb)
+    assert nb.value("float(out[1][0])") == 1
+
+
+TRAINING = """
+class Squash({k}.layers.Layer):
+    def call(self, x):
+        return tf.tanh(x)
+net = {k}.Sequential([{k}.Input(({n},)), {k}.layers.Dense({n}), {k}.layers.Dropout(0.5), Squash()])
+net.compile("adam", "mse")
+x = np.random.rand(8, {n}).astype("float32") / {n}
+"""
+
+
+@pytest.mark.parametrize(("k", "n"), [("keras", 4), ("tf_keras", 4), ("keras", 3200)])
+def test_fit_with_dropout_and_shuffling_gets_a_verdict_up_to_ten_million_weights(nb, k, n):
+    nb.run(f"import {k}" + TRAINING.format(k=k, n=n))
+    cell = "history = net.fit(x, x, batch_size=2, verbose=0)"
+    if k == "tf_keras":  # Its `fit` draws batches inside the graph, where they cannot be recorded.
+        cell = """
+            @tf.function
+            def step(x):
+                return net.train_step((x, x))
+            losses = [step(x[i : i + 2]) for i in (0, 2, 4)]
+        """
+    ran = fix(nb, cell, {"tf.tanh(x)": "tf.tanh(x + 0.0)"}, "safe")
+    assert compared(ran).verdict == "same"
+    assert "updated variables" in compared(ran).detail
+    if k == "keras" and n == 4:
+        assert compared(fix(nb, cell, {"x + 0.0": "x + 0.1"}, "safe")).verdict == "different"
+
+
+def test_a_trace_that_raised_is_compared_with_the_original_run_eagerly(nb):
+    nb.run("w, log = tf.Variable(1.0), []")
+    cell = """
+        @tf.function
+        def f(x, by):
+            log.append(by)
+            w.assign_add(by)
+            return x * w * float(x.numpy().sum())
+        out = f(np.ones(2, "float32"), by=2.0)
+    """
+    ran = fix(nb, cell, {"float(x.numpy().sum())": "tf.reduce_mean(x)"}, "safe")
+    assert (compared(ran).verdict, ran.report.proof.taken_back) == ("different", True)
+    assert nb.value("float(w), log") == (1, [2])
+    ran = fix(nb, cell, {"float(x.numpy().sum())": "tf.reduce_sum(x)"}, "safe")
+    assert compared(ran).verdict == "same"
+    assert compared(ran).detail.endswith("variable, in 1 call, against the original run eagerly")
+    assert nb.value("float(w), log") == (3, [2, 2])
 
 
 def test_the_report_tells_resolved_from_remaining_and_new(nb):
@@ -165,7 +260,7 @@ def test_an_original_that_pfor_refused_is_traced_with_a_loop_and_leaves_no_mark(
     """
     changes = {"vectorized_map(row, x, fallback_to_while_loop=False)": "map_fn(row, x)"}
     assert compared(fix(nb, cell, changes, "safe")).verdict == "same"
-    assert nb.value("traces, log == [np.random.default_rng(0).random(2)[1]]") == (1, True)
+    assert nb.value("traces, log == [np.random.default_rng(0).random()]") == (1, True)
 
 
 def test_a_late_click_is_still_compared(nb):

@@ -12,6 +12,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from tfdebug_ext.model.faults import own_fault
 from tfdebug_ext.model.proof import Comparison
 from tfdebug_ext.repair.cell_run import CellRun
 from tfdebug_ext.repair.cells import user_names
@@ -42,6 +43,8 @@ class Comparer:
                 self._consult(identity, original)
             except oracle.NoOracle as reason:
                 original.problem = str(reason)
+            except Exception as fault:
+                original.problem = f"running the original met {own_fault(fault)}"
 
     def _consult(self, identity: Identity, original: Original) -> None:
         place = self._shell.user_ns, partial(user_names, self._shell)

@@ -51,10 +51,13 @@ class Round:
 
 
 def _revert(shell: Any, changes: Changes, spared: Collection[str]) -> None:
+    from tfdebug_ext.runtime.objects.referrers import Function
     from tfdebug_ext.runtime.state import dead_tensors
 
     handles = dead_tensors.variable_handles(user_names(shell))
     made = changes.revert(spared)
+    edited = (change.slot.owner for change in made.items)
+    dead_tensors.forget_traces(owner for owner in edited if issubclass(type(owner), Function))
     dead_tensors.forget_stale(user_names(shell), made.rebound(), handles)
 
 

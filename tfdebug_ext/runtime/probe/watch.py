@@ -79,4 +79,6 @@ class Watch:
 
     def release(self) -> None:
         """Let go at once of every graph and tensor, without waiting for the cycle collector."""
+        for log in self._recording.calls.logs.values():
+            log.kept.clear()
         vars(self._recording).update(vars(Recording(self._recording.locate)))

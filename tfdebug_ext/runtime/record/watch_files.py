@@ -72,7 +72,13 @@ class FileWatcher:
         is_cache = path.startswith(
             tuple(os.path.expanduser(f"~/.{n}/") for n in ("cache", "keras"))
         )
-        if path not in self._existed and path != os.devnull and not is_cache and _for_the_user():
+        if (
+            path not in self._existed
+            and path != os.devnull
+            and not is_cache
+            and not os.path.isdir(path)
+            and _for_the_user()
+        ):
             self._existed[path] = os.path.exists(path)
 
     def _run(self, command: Any) -> None:

@@ -27,11 +27,16 @@ LENGTH = ".__len__()"
 
 def handles(namespace: Mapping[str, Any]) -> dict[str, Any]:
     """Each variable's handle by its path, which finds its successor in a model built again."""
-    found = {}
-    for reached in heap.walk(namespace):
-        for variable in survey.variables_in(reached.value)[:1]:
-            found[reached.path.replace("._", ".")] = vars(variable).get("_handle")
-    return found
+    return {path: variable.handle for path, variable in variables_by_path(namespace).items()}
+
+
+def variables_by_path(namespace: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        reached.path.replace("._", "."): variable
+        for reached in heap.walk(namespace)
+        for variable in survey.variables_in(reached.value)[:1]
+        if survey.is_readable(variable)
+    }
 
 
 def _is_plain(tensor: Any) -> bool:

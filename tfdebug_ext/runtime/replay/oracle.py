@@ -16,12 +16,11 @@ import tensorflow as tf
 from tensorflow.python.ops.parallel_for import control_flow_ops as pfor
 
 from tfdebug_ext.runtime.graphs import errors
-from tfdebug_ext.runtime.graphs.graphs import held_type, read_variable
 from tfdebug_ext.runtime.record import recorded_calls
 from tfdebug_ext.runtime.record.recorded_calls import RecordedCall, UnfinishedCall, Weight
 from tfdebug_ext.runtime.replay import collecting
 from tfdebug_ext.runtime.replay.results import Sample
-from tfdebug_ext.runtime.state import dead_tensors
+from tfdebug_ext.runtime.state import dead_tensors, slots
 from tfdebug_ext.runtime.state.transaction import Transaction
 
 Visible = Callable[[], Mapping[str, Any]]
@@ -58,7 +57,7 @@ def run_eagerly(call: UnfinishedCall, namespace: dict[str, Any], visible: Visibl
     was_eager = tf.config.functions_run_eagerly()
     with _unnoticed(restored, namespace, visible) as transaction:
         dead_tensors.clear_dead_tensors(visible(), namespace, transaction)
-        before = {path: _read(handle) for path, handle in collecting.handles(visible()).items()}
+        before = _read(visible())
         try:
             tf.config.run_functions_eagerly(True)
             bound = inspect.signature(function.python_function).bind(*args, **kwargs)
@@ -74,8 +73,8 @@ def run_eagerly(call: UnfinishedCall, namespace: dict[str, Any], visible: Visibl
             ) from None
         finally:
             tf.config.run_functions_eagerly(was_eager)
-        now = collecting.handles(visible())
-        weights = [Weight(handle, before.get(path), _read(handle)) for path, handle in now.items()]
+        now, after = collecting.handles(visible()), _read(visible())
+        weights = [Weight(handle, before.get(path), after[path]) for path, handle in now.items()]
     given = {name: recorded_calls.parameter(value) for name, value in bound.arguments.items()}
     record = RecordedCall([], None, call.id, given, weights, True, outputs)
     found = collecting.sample(record, {id(handle): path for path, handle in now.items()})
@@ -88,10 +87,9 @@ def _as_traced(value: Any) -> Any:
     return tf.convert_to_tensor(value) if isinstance(value, np.ndarray) else value
 
 
-def _read(handle: Any) -> Any:
-    if handle is None or tf.is_symbolic_tensor(handle):
-        return None
-    return read_variable(handle, held_type(handle)[0])
+def _read(namespace: Mapping[str, Any]) -> dict[str, Any]:
+    variables = collecting.variables_by_path(namespace)
+    return {path: slots.Variable(variable).read() for path, variable in variables.items()}
 
 
 @contextlib.contextmanager

@@ -45,6 +45,10 @@ class Slot:
         self._owner = loosely(owner)
 
     @property
+    def owner(self) -> Any:
+        return self._owner()
+
+    @property
     def is_gone(self) -> bool:
         return self._owner() is None
 
@@ -262,6 +266,10 @@ class Name(Slot):
 
     def mark(self, value: Any) -> Hashable:
         return value.token if type(value) is Unheld else token(value)
+
+
+class Setting(Name):
+    """An entry in a library's table of global state."""
 
 
 class Names(Slot):

@@ -127,6 +127,13 @@ def variables_in(value: Any) -> list[Any]:
     return list(value.values) if isinstance(value, tf.distribute.DistributedValues) else [value]
 
 
+def is_readable(variable: Any) -> bool:
+    """Not so a TensorFlow 1 variable, or one that holds a handle."""
+    handle = vars(variable).get("_handle")
+    is_eager = handle is not None and not tf.is_symbolic_tensor(handle)
+    return is_eager and variable.dtype not in (tf.variant, tf.resource)
+
+
 class Survey:
     """Each object comes once. Without a namespace it follows what objects hold, and no code."""
 
@@ -192,8 +199,8 @@ class Survey:
             for part in variables_in(value):
                 if part is not value:
                     yield found.child("", part)
-                elif part.dtype not in (tf.variant, tf.resource) and "_handle" in vars(part):
-                    yield from [] if tf.is_symbolic_tensor(part.handle) else [slots.Variable(part)]
+                elif is_readable(part):
+                    yield slots.Variable(part)
         elif issubclass(kind, slots.STREAMS):
             yield slots.Stream(value)
         elif kind is np.random.Generator:

@@ -164,7 +164,9 @@ class Transaction:
         self._take(
             found.from_value(STREAMS, [shared, stateful_random_ops.global_generator], "scratch")
         )
-        self.keep(slots.Field(global_state.GLOBAL_STATE_TRACKER, "global_seed_generator"), STREAMS)
+        self.keep(
+            slots.Setting(vars(global_state.GLOBAL_STATE_TRACKER), "global_seed_generator"), STREAMS
+        )
 
     def watch_names(
         self, namespace: dict[str, Any], visible: Callable[[], Mapping[str, Any]], holds_all: bool
