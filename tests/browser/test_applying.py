@@ -70,9 +70,6 @@ def test_an_earlier_cell_is_rewritten_and_its_model_keeps_its_weights(bench):
     bench.activate(3)
     bench.command("notebook:run-cell")
     bench.palette("Undo the Last Fix")
-    dialog = bench.page.get_by_role("dialog")
-    expect(dialog).to_contain_text("Cells have run since the fix")
-    button(dialog, "Undo").click()
     expect(bench.panel).to_contain_text("Undone")
     assert bench.sources()[1] == TRAINED
     assert bench.value(state) == "(1, 'LSTM', {0.25})"

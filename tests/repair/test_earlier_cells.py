@@ -42,7 +42,7 @@ def test_a_changed_init_reaches_a_trained_model_and_its_optimizer(nb):
         True,
     )
     nb.run("later = state()")
-    assert "Left as they are" in nb.run("%tfcheck undo").output
+    assert "later cells have changed: `" in nb.run("%tfcheck undo").output
     assert nb.value("state() == later, hasattr(Net(2), 'head')") == (True, False)
 
 
@@ -66,13 +66,13 @@ def test_a_factory_runs_again_only_if_it_must_and_asks_before_it_empties_anythin
             return {"act": act, "buffer": seen, "noise": np.random.rand(3), "mode": "old"}
         agent = make_agent()
     """)
-    nb.run("agent['buffer'].append('step')\nagent['act'](0)\nfirst = agent")
+    nb.run("agent['buffer'].append('step')\nagent['act'](0)\nfirst = id(agent)")
     fix(nb, "pass", {"x + 1": "x + 2"})
-    assert nb.value("agent is first, agent['act'](0)") == (True, 2)
+    assert nb.value("id(agent) == first, agent['act'](0)") == (True, 2)
     ran = fix(nb, "pass", {'"old"': '"new"'})
     lost = "what `agent['act'].calls` holds, what `agent['buffer']` holds, what `agent['noise']`"
     assert f"Not applied yet: it would lose {lost}" in told(ran)
-    assert nb.value("agent is first, agent['buffer']") == (True, ["step"])
+    assert nb.value("id(agent) == first, agent['buffer']") == (True, ["step"])
 
 
 def test_python_values_become_variables_that_keep_their_values(nb):

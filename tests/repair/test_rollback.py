@@ -57,7 +57,7 @@ def test_the_dead_tensors_of_earlier_traces_are_cleared(nb):
 
 
 KINDS = """
-import argparse, collections, dataclasses, random, types
+import argparse, collections, dataclasses, functools, os, random, types
 @dataclasses.dataclass(slots=True)
 class Slotted:
     n: int = 0
@@ -80,6 +80,15 @@ config, flags = types.SimpleNamespace(n=0), argparse.Namespace(n=0)
 data, tally, gone = {"x": [np.full(2, 8.0)]}, collections.Counter(), [1]
 view, into, log = np.full((2, 2), 8.0)[:, 0], np.full(2, 8.0), []
 append, rng, many = log.append, np.random.default_rng(0), [(n, [n]) for n in range(6000)]
+boxes, cached, fresh = np.empty(1, object), functools.cache(lambda: []), functools.cache(lambda: [])
+boxes[0] = []
+cached().append(0)
+class Cursor:
+    at = 0
+    def take(self):
+        self.at += 1
+        yield self.at
+pipeline = tf.data.Dataset.from_generator(Cursor().take, tf.int32)
 keras.utils.set_random_seed(0)
 """
 
@@ -90,6 +99,9 @@ def test_state_is_found_wherever_it_lives(nb):
         slotted.n += 1; Shared.n += 1; config.n += 1; flags.n += 1; tally["a"] += 1
         counts = bump(), remember(), len(gone), globals().get("counts")
         del gone
+        boxes[0].append(1); cached().append(1); fresh().append(1)
+        os.environ["RUNS"] = os.environ.get("RUNS", "") + "1"
+        taken = [int(n) for n in pipeline]
         halve(data["x"][0]); halve(view); np.divide(into, 2, out=into); append(1); many.append(0)
         drawn = [rng.random(), random.random(), np.random.rand()]
         drawn += [float(tf.random.normal([])), float(keras.random.normal([]))]
@@ -101,6 +113,8 @@ def test_state_is_found_wherever_it_lives(nb):
     assert nb.value("slotted.n, Shared.n, config.n, flags.n, tally['a'], len(log)") == (1,) * 6
     assert nb.value("counts, len(many)") == ((1, 1, 1, None), 6001)
     assert nb.value("data['x'][0][0], view[0], into[0]") == (4, 4, 4)
+    assert nb.value("boxes[0], cached(), fresh(), taken") == ([1], [0, 1], [1], [1])
+    assert nb.value("os.environ['RUNS']") == "1"
     first, second = (line for line in ran.output.splitlines() if line.startswith("drew"))
     assert first == second
 
@@ -110,10 +124,10 @@ def test_state_in_the_users_own_module_is_put_back(nb):
         import sys
         sys.path.insert(0, ".")
         _ = open("tools.py", "w").write("seen = []\\ndef note():\\n    seen.append(1)\\n")
-        from tools import note
     """)
-    fix(nb, "note()\nraise KeyError", {"raise KeyError": "pass"})
-    assert nb.value("sys.modules['tools'].seen") == [1]
+    for runs in (1, 2):
+        fix(nb, "from tools import note\nnote()\nraise KeyError", {"raise KeyError": "pass"})
+        assert nb.value("sys.modules['tools'].seen") == [1] * runs
 
 
 UNRESTORABLE = {
@@ -124,8 +138,22 @@ UNRESTORABLE = {
     "open file": ("thing = open('log.txt', 'w')", "thing.write('x')", "`thing` (a file)"),
     "numpy file": ("", "np.save('a.npy', 1)", "`a.npy` (a file)"),
     "checkpoint": ("", "tf.train.Checkpoint(w=w).write('ck')", "`ck` (a file)"),
+    "log": (
+        "import logging\nlogging.getLogger('a').addHandler(logging.FileHandler('a.log'))",
+        "logging.getLogger('a').error('x')",
+        "`a.log` (a file)",
+    ),
+    "database": (
+        "import sqlite3",
+        "sqlite3.connect('a.db').execute('create table t(a)').connection.close()",
+        "`a.db` (a file)",
+    ),
     "command": ("", "!true", "what `!true` did"),
-    "unknown": ("import array\nthing = array.array('i')", "thing.append(1)", "`thing` (a `array`)"),
+    "unknown": (
+        "import array\nthing = array.array('i')",
+        "thing.append(1)",
+        "`thing` (an object of type `array`)",
+    ),
     "large": (
         "from tfdebug_ext.runtime.state import transaction\ntransaction.MAX_DATA_BYTES = 80\n"
         "thing = np.ones(11)",

@@ -22,9 +22,8 @@ def test_a_fix_that_raises_is_taken_back_with_its_text_and_the_first_runs_work(n
 
 
 def test_a_run_that_does_less_work_is_taken_back_unless_the_user_insists(nb):
-    nb.run(STEP + "source = iter(range(8))")
-    nb.run("batches = tf.data.Dataset.from_generator(lambda: source, tf.float32)")
-    ran = fix(nb, "for k in batches:\n    losses.append(float(step(k)))", {"k * 1.0": "k"})
+    nb.run(STEP + "np.source = iter(tf.range(8.0))")  # State inside a library is out of sight.
+    ran = fix(nb, "for k in np.source:\n    losses.append(float(step(k)))", {"k * 1.0": "k"})
     assert "with 0 calls of `step` where there were 8" in told(ran)
     assert nb.value(STATE) == (28, 8, 28)
     assert "it was tried and taken back" in click(nb)
@@ -32,6 +31,12 @@ def test_a_run_that_does_less_work_is_taken_back_unless_the_user_insists(nb):
     assert nb.value(STATE) == (0, 0, 0)
     nb.run("%tfcheck undo")
     assert nb.value(STATE) == (28, 8, 28)
+
+
+def test_a_fix_may_let_a_loop_converge_sooner(nb):
+    nb.run(STEP)
+    ran = fix(nb, "while w < 30:\n    step(tf.constant(1.0))", {"k * 1.0": "k * 6.0"})
+    assert (ran.report.proof.worse, ran.rules) == (None, [])
 
 
 def test_a_run_that_had_failed_is_taken_back_only_if_the_fix_is_to_blame(nb):
@@ -76,7 +81,7 @@ def test_undo_leaves_later_work_and_what_shares_its_variables(nb):
     """
     fix(nb, cell, {"'old'": "'new'"})
     nb.run("rate, result, kept = 0.001, 1, optimizer\ndata += 1\nnet.weights[1].assign([7.0])")
-    assert "have changed them: `net`, `optimizer`." in nb.run("%tfcheck undo").output
+    assert "have changed: `net`, `optimizer`." in nb.run("%tfcheck undo").output
     assert nb.value("rate, result, data[0], tag") == (0.001, 1, 1, "old")
     assert nb.value("float(net.weights[1][0]), optimizer is kept") == (7, True)
 

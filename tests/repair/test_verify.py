@@ -1,5 +1,6 @@
 """The run after a fix says what the fix did, and can tell a wrong one from a right one."""
 
+import numpy as np
 import pytest
 from support.editing import click, fix
 
@@ -47,7 +48,7 @@ def test_a_function_that_xla_refused_is_compared_without_xla_and_nothing_is_dist
     assert nb.value("float(calls), draw() == expected") == (1.0, True)
     assert Report.from_dict(ran.report.to_dict()).proof == proof
     assert "same results" in to_html(ran.report)
-    assert not nb.value(f"[o for o in gc.get_objects() if type(o) is {WITNESS}.RecordedCall]")
+    assert not nb.value(f"[1 for o in gc.get_objects() if type(o) is {WITNESS}.RecordedCall]")
 
 
 def test_a_wrong_fix_is_caught_by_its_output_or_by_a_tiny_update(nb):
@@ -173,6 +174,58 @@ def test_fit_with_dropout_and_shuffling_gets_a_verdict_up_to_ten_million_weights
         assert compared(fix(nb, cell, {"x + 0.0": "x + 0.1"}, "safe")).verdict == "different"
 
 
+def test_a_weight_whose_gradient_is_only_rounding_does_not_spoil_the_verdict(nb):
+    nb.run("""
+        keras.utils.set_random_seed(0)
+        layers = [keras.layers.Dense(4), keras.layers.BatchNormalization(), keras.layers.Dense(1)]
+        net, optimizer = keras.Sequential([keras.Input((3,)), *layers]), keras.optimizers.Adam()
+        x = tf.random.normal((8, 3))
+        @tf.function
+        def step():
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean((net(x, training=True) - 1) ** 2)
+            optimizer.apply(tape.gradient(loss, net.trainable_weights), net.trainable_weights)
+            return loss
+    """)
+    ran = fix(
+        nb,
+        "losses = [step() for _ in range(30)]",
+        {"net(x, ": "net(x + 1.1 - tf.ones_like(x) * 1.1, "},
+        "safe",
+    )
+    assert compared(ran).verdict == "same"
+    assert "that rounding alone moves as far" in compared(ran).detail
+
+
+def test_xlas_own_dropout_masks_are_not_blamed_on_the_fix(nb):
+    nb.run("""
+        class Pool(keras.Layer):
+            def call(self, x):
+                return x * tf.math.segment_max(tf.ones(2), [0, 0])
+        net = keras.Sequential([keras.layers.Dense(9), keras.layers.Dropout(0.5), Pool()])
+        net.compile("sgd", "mse", jit_compile=True)
+        net(tf.ones((1, 9)))
+    """)
+    cell, old = (
+        "net.fit(np.eye(9), np.eye(9), verbose=0)",
+        "tf.math.segment_max(tf.ones(2), [0, 0])",
+    )
+    assert compared(fix(nb, cell, {old: "2.0"}, "safe")).verdict == "different"
+    assert compared(fix(nb, cell, {old: "1.0"}, "safe")).verdict == "same"
+
+
+def test_a_result_that_xla_got_wrong_is_not_the_one_to_keep(nb):
+    cell = """
+        @tf.function(jit_compile=True)
+        def last_token(ids):
+            return tf.boolean_mask(ids, ids != 0)[-1]
+        last = last_token(tf.constant([5, 9, 0]))
+    """
+    ran = nb.check(cell, "--fix")
+    assert (nb.value("int(last)"), compared(ran).verdict) == (9, "same")
+    assert compared(ran).detail.endswith("differ, since the first run's results were wrong")
+
+
 def test_a_trace_that_raised_is_compared_with_the_original_run_eagerly(nb):
     nb.run("w, log = tf.Variable(1.0), []")
     cell = """
@@ -260,7 +313,7 @@ def test_an_original_that_pfor_refused_is_traced_with_a_loop_and_leaves_no_mark(
     """
     changes = {"vectorized_map(row, x, fallback_to_while_loop=False)": "map_fn(row, x)"}
     assert compared(fix(nb, cell, changes, "safe")).verdict == "same"
-    assert nb.value("traces, log == [np.random.default_rng(0).random()]") == (1, True)
+    assert nb.value("traces, log") == (1, [np.random.default_rng(0).random()])
 
 
 def test_a_late_click_is_still_compared(nb):

@@ -26,20 +26,36 @@ class Workbench:
         self.page.set_default_timeout(PATIENCE_MS)
         self.errors = []
         self.page.on("pageerror", lambda error: self.errors.append(error.stack))
-        self.page.goto(address("lab"))
-        self.page.wait_for_function("window.jupyterapp")
-        self.page.evaluate("async () => { await jupyterapp.restored; }")
+        self._address = address("lab")
+        self._load()
         self._kernel = self.page.evaluate(
             "async () => (window.kernel = await jupyterapp.serviceManager.kernels.startNew()).id"
         )
         self._names = (f"notebook-{n}.ipynb" for n in itertools.count(1))
         self.path = None
-        self.command("application:toggle-left-area")
         self.panel = self.page.get_by_role("region", name="tfcheck panel")
         self.graph = self.panel.get_by_role("region", name="Graph explorer")
         self.tab = self.page.locator(".jp-SideBar").get_by_role("tab", name="tfcheck")
         self.notebook = self.page.locator(".jp-NotebookPanel:visible")
         self.report = self.notebook.get_by_role("region", name="tfcheck report").last
+
+    def _load(self):
+        self.page.goto(self._address)
+        self.page.wait_for_function("window.jupyterapp")
+        self.page.evaluate("async () => { await jupyterapp.restored; }")
+        self.command("application:toggle-left-area")
+
+    def reload(self):
+        """Save the notebook, load the page anew, and open it on the same kernel."""
+        self.on_notebook("await nb.context.save()")
+        self._load()
+        self.page.evaluate(
+            """id => { window.kernel = jupyterapp.serviceManager.kernels.connectTo(
+                { model: { id, name: 'python3' } }); }""",
+            self._kernel,
+        )
+        self.command("tfcheck:show-panel")
+        self.open(path=self.path)
 
     def reset(self):
         """Close everything, and empty the kernel but for its imports."""

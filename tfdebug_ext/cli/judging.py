@@ -31,17 +31,19 @@ def judge(
     is_safe = all(fix.safety == "safe" for fix in fixes)
     volatility = footprint.volatility(old.sources, ())
     doubts = ["it makes a random generator without a seed"] if volatility.is_unseeded else []
-    doubts += (doubt for run in (before, after) for r in run.results.values() for doubt in r.doubts)
+    share = volatility.least_work(is_safe and not _doubts(before, after))
     for place in sorted(before.finished & before.results.keys() & after.results.keys()):
-        is_repeatable = is_safe and not doubts and not volatility.names
-        if less := results.less_work(before.results[place], after.results[place], is_repeatable):
+        if less := results.less_work(before.results[place], after.results[place], share):
             raise Worse(less)
     if not is_safe:
         return []
     is_eager = bool(after.finished - before.finished)
-    oracle = run_eagerly() if is_eager else before
-    found = list(dict.fromkeys(_comparisons(oracle, after, doubts, volatility.names)))
-    against = " The original had failed, so it was run eagerly." if is_eager else ""
+    found = [] if is_eager else _compare(before, after, doubts, volatility.names)
+    if any(each.verdict == "different" for each in found):
+        is_eager = any(run.compiled for run in before.results.values())  # XLA may have been wrong.
+    if is_eager:
+        found = _compare(run_eagerly(), after, doubts, volatility.names) or found
+    against = " The original was run eagerly for that." if is_eager else ""
     if different := [each for each in found if each.verdict == "different"]:
         raise Worse(f"the fixed file gives other results: {different[0].detail}")
     if not found:
@@ -49,6 +51,19 @@ def judge(
     # A file whose runs part ways is not called the same because an earlier cell agreed.
     shown = [each for each in found if each.verdict == "unknown"][:1] or found[-3:]
     return [" ".join(wording.compared(each, "Its values") for each in shown) + against]
+
+
+def _doubts(first: Outcome, second: Outcome) -> list[str]:
+    places = sorted(first.results.keys() & second.results.keys())
+    pairs = ((first.results[place], second.results[place]) for place in places)
+    return [doubt for pair in pairs for doubt in results.doubts_between(*pair)]
+
+
+def _compare(
+    first: Outcome, second: Outcome, doubts: list[str], volatile: frozenset[str]
+) -> list[Comparison]:
+    found = _comparisons(first, second, [*doubts, *_doubts(first, second)], volatile)
+    return list(dict.fromkeys(found))
 
 
 def _comparisons(
@@ -59,7 +74,9 @@ def _comparisons(
         old, new = first.results[place], second.results[place]
         found = {name: results.compare_calls(name, old, new) for name in sorted(old.own_functions)}
         rounding = max(rounding, *(each.largest for each in found.values()), 0.0)
-        verdicts = [results.verdict(name, each, doubts) for name, each in found.items()]
+        verdicts = [
+            results.verdict(old.own_functions[name], each, doubts) for name, each in found.items()
+        ]
         if place in first.finished & second.finished:
             # With no calls to go by, eager ops and compiled ones must be allowed to round apart.
             known = (

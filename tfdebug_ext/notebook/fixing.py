@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from IPython.core.getipython import get_ipython
 
@@ -240,7 +240,11 @@ class Fixer:
             # Any of several fixes may be to blame, so they go one at a time from here on.
             passed_over.add(fixes[0].key if len(fixes) == 1 else tuple(fix.key for fix in fixes))
             fixes = report.first_fixes(chosen.fix == "safe", passed_over)[:1]
-        output.say([_PROCEED])
+        if self.asked:
+            titles = "; ".join(fix.title for fix in self.asked.fixes)
+            output.say(
+                [f"To keep the last attempt all the same ({titles}), run `%tfcheck proceed`."]
+            )
         return False
 
     def _hand_over(
@@ -322,9 +326,10 @@ class Fixer:
             )
         applied, self.newest_fix = self.newest_fix, None
         spared, left = applied.undo(self.shell)
+        self._restate(cast(Result, applied.rounds[0].result), shows=False)
         told = ["Undone: the code, and what its run changed, are as they were before."]
         if spared:
-            told.append(f"Left as they are, since later cells have changed them: {names(spared)}.")
+            told = [f"Undone, except for what later cells have changed: {names(spared)}."]
         return applied, told + _not_put_back(left)
 
     # For a front end that rewrites and runs the cell itself

@@ -37,7 +37,7 @@ class Comparer:
         self._doubts, self._volatile = list(doubts), volatile
         kept = self._first.originals if self._first else {}
         self._originals = {key: kept[key].held() for key in functions if key in kept}
-        self._eager = Results()
+        self._eager, self._has_noise = Results(), False
         for identity, original in self._originals.items():
             try:
                 self._consult(identity, original)
@@ -66,20 +66,21 @@ class Comparer:
         first, second = self._first, after.observed
         if not (first and second):
             return [Comparison(None, "unknown", "one of the two runs could not be checked")]
-        doubts = [*self._doubts, *first.results.doubts, *second.results.doubts]
-        names = first.results.own_functions | {identity.name for identity in self._originals}
-        real = {name: results.compare_calls(name, first.results, second.results) for name in names}
+        doubts = [*self._doubts, *results.doubts_between(first.results, second.results)]
+        aimed = {first.logged_as[identity] for identity in self._originals}
+        own = first.results.own_functions
+        real = {n: results.compare_calls(n, first.results, second.results) for n in {*aimed, *own}}
         found = []
         for identity in self._originals:
             step(f"comparing `{identity.name}` with the original")
-            found.append(self._function(identity, real[identity.name], doubts, second))
-        others = (
-            results.verdict(n, real[n], doubts) for n in sorted(names - {c.function for c in found})
-        )
+            found.append(self._function(identity, real[first.logged_as[identity]], doubts, second))
+        others = (results.verdict(own[n], real[n], doubts) for n in sorted(own.keys() - aimed))
         found += (each for each in others if each and each.verdict == "different")
         if self._finished and not after.failed:
             rounding = max((each.largest for each in real.values()), default=0.0)
-            values = results.compare_values(first.results, second.results, self._volatile, rounding)
+            values = results.compare_values(
+                first.results, second.results, self._volatile, rounding, not self._has_noise
+            )
             found = _with_values(found, results.verdict(None, values, doubts), bool(doubts))
         if not found:
             why = "a later check released them" if first.is_released else "the first run left none"
@@ -97,7 +98,7 @@ class Comparer:
         if direct and direct.verdict == "same" and self._finished:
             return direct
         try:
-            replayed = self._replay(identity, second)
+            replayed, has_noise = self._replay(identity, second)
         except comparison.Rounding as reason:
             return Comparison(name, "unknown", str(reason))
         except comparison.Unknown as reason:
@@ -105,7 +106,20 @@ class Comparer:
             return eager or direct or Comparison(name, "unknown", str(reason))
         if direct is None or direct.verdict == "same" or replayed.verdict == "different":
             return replayed
-        if direct.verdict == "different":
+        self._has_noise |= has_noise
+        if has_noise and real.outputs_agree:
+            return replace(replayed, detail=f"{replayed.detail}; the two runs' outputs agree too")
+        if has_noise and direct.verdict == "different":
+            why = (
+                f"there is a difference in {direct.detail}, but rounding may have built up that far"
+            )
+            return Comparison(name, "unknown", why)
+        if (
+            direct.verdict == "different"
+            and self._first.logged_as[identity] in self._first.results.compiled
+        ):
+            doubts.insert(0, results.WAS_WRONG)  # Plain TensorFlow sides with the fixed function.
+        elif direct.verdict == "different":
             stale = "; a new trace also takes up Python values that have changed"
             return replace(direct, detail=direct.detail + (stale if original.stale else ""))
         if doubts and name not in self._first.seeded:
@@ -114,7 +128,7 @@ class Comparer:
             )
         return direct
 
-    def _replay(self, identity: Identity, second: Baseline) -> Comparison:
+    def _replay(self, identity: Identity, second: Baseline) -> comparison.Verdict:
         assert self._first
         original = self._originals[identity]
         own = [c for c in second.calls if second.identities.get(id(c.graph)) == identity]
@@ -123,19 +137,24 @@ class Comparer:
         if not (
             calls := [call for call in own if call.has_all_weights and call.outputs is not None]
         ):
-            if identity.name in second.too_large:
+            if self._first.logged_as[identity] in second.too_large:
                 limit = recorded_calls.MAX_BYTES >> 20
                 raise comparison.Unknown(f"its inputs, outputs and weights exceed {limit} MiB")
             raise comparison.Unknown("this run finished no call of a `tf.function` of that name")
         handles = collecting.handles(user_names(self._shell))
-        return comparison.compare(identity.name, original, calls, self._first.paths, handles)
+        draws = self._first.logged_as[identity] in second.results.compiled_draws
+        return comparison.compare(identity.name, original, calls, self._first.paths, handles, draws)
 
     def _against_eager(self, name: str, doubts: list[str], second: Results) -> Comparison | None:
         found = results.compare_calls(name, self._eager, second)
         if found.mismatch and found.mismatch.start != "same":
             doubts = [*doubts, "the eager run had other inputs or weights"]
         elif found.mismatch:
-            doubts = [doubt for doubt in second.doubts if f"`{name}`" in doubt]
+            doubts = [
+                doubt
+                for doubt in results.doubts_between(self._eager, second)
+                if f"`{name}`" in doubt
+            ]
         if (made := results.verdict(name, found, doubts)) is None or made.verdict == "unknown":
             return made
         return replace(made, detail=f"{made.detail}, against the original run eagerly")

@@ -50,10 +50,17 @@ def steps(source: Source, names: Collection[str]) -> list[Step]:
             deferred = reachable(filter(later.get, reads_of(node)), later.__getitem__)
             mentioned |= set(deferred)
             later |= {name: frozenset(deferred) for name in writes_of(node) if deferred}
+        mentioned.update(*map(_imported, ast.walk(node)))
         is_open = mentioned & _REFLECTIVE or "%run" in source.text
         found.append(Step(frozenset(names if is_open else mentioned), fresh))
         fresh |= surely_bound(node)
     return found
+
+
+def _imported(node: ast.AST) -> list[str]:
+    if isinstance(node, ast.ImportFrom):
+        return [node.module or "", *(f"{node.module}.{alias.name}" for alias in node.names)]
+    return [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
 
 
 def binds(source: Source) -> frozenset[str]:
@@ -86,6 +93,14 @@ class Volatility(NamedTuple):
     """Those that may hold a time, a count of traces or the like, which no two runs share."""
     is_unseeded: bool
     """The code makes a random generator without a seed."""
+    stops_early: bool
+    """How long it runs may depend on its results."""
+
+    def least_work(self, is_repeatable: bool) -> float:
+        """Returns the share of the first run's work that a second must do, besides some."""
+        if is_repeatable and not self.names and not self.is_unseeded:
+            return 1.0
+        return 0.0 if self.stops_early else 0.5
 
 
 def volatility(checked: Sequence[Source], others: Iterable[Source]) -> Volatility:
@@ -105,7 +120,14 @@ def volatility(checked: Sequence[Source], others: Iterable[Source]) -> Volatilit
     code = [*(statement.node for statement in simple), *program.bodies(called)]
     made = (call for node in code for call in find(node, ast.Call))
     is_unseeded = any(last_name(c.func) in _GENERATORS and not (c.args or c.keywords) for c in made)
-    return Volatility(frozenset(tainted), is_unseeded)
+    whole = (*(trees[source] for source in checked), *code)
+    stops = (_may_stop(part) for node in whole for part in ast.walk(node))
+    return Volatility(frozenset(tainted), is_unseeded, any(stops))
+
+
+def _may_stop(node: ast.AST) -> bool:
+    is_callbacks = isinstance(node, ast.keyword) and node.arg == "callbacks"
+    return is_callbacks or isinstance(node, ast.While | ast.Break)
 
 
 def _simple_statements(body: Sequence[ast.AST]) -> Iterator[ast.stmt]:

@@ -38,10 +38,12 @@ class Trial:
         self._aimed = [f for f in before.report.findings if set(f.fixes) & set(fixes)]
         self._doubts, self._chosen = list(doubts), self._choose()
         checked = before.report.source(before.report.cell)
-        volatility = footprint.volatility([checked], cells.others(checked))
-        self._is_timed = bool(volatility.names)
+        self._volatility = volatility = footprint.volatility([checked], cells.others(checked))
         if volatility.is_unseeded:
             self._doubts.append("the cell makes a random generator without a seed")
+        is_wrong = any(f.severity == "error" and not f.predicted for f in self._aimed)
+        if is_wrong and not before.failed:
+            self._doubts.insert(0, results.WAS_WRONG)
         self._comparer: Comparer | None = None
         if any(fix.safety == "safe" for fix in fixes):
             self._comparer = Comparer(shell, before, self._chosen, self._doubts, volatility.names)
@@ -143,8 +145,10 @@ class Trial:
         if not (self._before.observed and after.observed):
             return None
         first, second = self._before.observed.results, after.observed.results
-        may_vary = self._doubts or first.doubts or second.doubts or self._is_timed
-        return results.less_work(first, second, self._safe and not may_vary)
+        may_vary = self._doubts or first.doubts or second.doubts
+        return results.less_work(
+            first, second, self._volatility.least_work(self._safe and not may_vary)
+        )
 
     def _reached(self, finding: Finding, after: CellRun) -> bool:
         """A finding is also missing from a run that stopped short of it."""

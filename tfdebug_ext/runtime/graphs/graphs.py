@@ -156,6 +156,12 @@ def is_draw(op: Any) -> bool:
     return bool(_DRAWS.search(op.type) and op._is_stateful)
 
 
+def has_random_ops(graph: Any) -> bool:
+    """Stateless ones count too."""
+    inner = (node.op for f in graph._functions.values() for node in f.cached_definition.node_def)
+    return any(map(_DRAWS.search, (*(op.type for op in graph.get_operations()), *inner)))
+
+
 def draws_in(graph: Any) -> list[Any]:
     """Returns the `NodeDef` of each such op in a graph and in the functions that it calls."""
     nodes = [op.node_def for op in graph.get_operations() if is_draw(op)]

@@ -81,4 +81,6 @@ class Watch:
         """Let go at once of every graph and tensor, without waiting for the cycle collector."""
         for log in self._recording.calls.logs.values():
             log.kept.clear()
+        for root in self._recording.roots.values():
+            root.kept.clear()
         vars(self._recording).update(vars(Recording(self._recording.locate)))

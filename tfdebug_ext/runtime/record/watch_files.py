@@ -29,6 +29,7 @@ _OURS = str(Path(__file__).parents[2])
 class FileWatcher:
     def __init__(self) -> None:
         self._existed: dict[str, bool] = {}
+        self._databases: dict[str, object] = {}
         self._programs: list[str] = []
 
     def install(self, hooks: Hooks) -> None:
@@ -42,13 +43,18 @@ class FileWatcher:
             observe(target, self._write)
         observe("tensorflow:io.TFRecordWriter.__init__", lambda _, path, *a, **k: self._write(path))
         observe(f"{_TF}.checkpoint.checkpoint:TrackableSaver.save", self._save)
+        observe(
+            "logging:FileHandler.emit", lambda handler, record: self._write(handler.baseFilename)
+        )
+        observe("sqlite3:connect", self._connect)
         observe("os:system", self._run)
         observe("subprocess:Popen.__init__", lambda _, args, *a, **k: self._run(args))
 
     def effects(self) -> list[str]:
         """A file that the run both made and removed has left no trace."""
-        files = (p for p, existed in self._existed.items() if existed or os.path.exists(p))
-        return [*(f"`{os.path.basename(path)}` (a file)" for path in files), *self._programs]
+        files = [p for p, existed in self._existed.items() if existed or os.path.exists(p)]
+        files += (path for path, stamp in self._databases.items() if _stamp(path) != stamp)
+        return [*(f"`{_shown(path)}` (a file)" for path in files), *self._programs]
 
     def _open(self, file: Any = None, mode: Any = "r", *args: Any, **kwargs: Any) -> None:
         if set(str(mode)) & set("wax+"):
@@ -56,6 +62,11 @@ class FileWatcher:
 
     def _open_object(self, _: Any, name: Any = None, mode: Any = "r", *a: Any, **k: Any) -> None:
         self._open(name, mode)
+
+    def _connect(self, database: Any = None, *args: Any, **kwargs: Any) -> None:
+        if isinstance(database, str | os.PathLike) and _for_the_user():
+            path = os.path.abspath(database)
+            self._databases.setdefault(path, _stamp(path))
 
     def _save(self, saver: Any, file_prefix: Any, *args: Any, **kwargs: Any) -> None:
         """A checkpoint's files only begin with this path."""
@@ -85,6 +96,14 @@ class FileWatcher:
         if _for_the_user() and "-packages" not in _callers()[0] and not self._programs:
             words = command if isinstance(command, str) else " ".join(map(str, command))
             self._programs.append(f"what `{words[:40].replace('`', ' ')}` did")
+
+
+def _stamp(path: str) -> object:
+    return os.path.isfile(path) and (os.stat(path).st_mtime_ns, os.stat(path).st_size)
+
+
+def _shown(path: str) -> str:
+    return path.removeprefix(os.path.join(os.getcwd(), ""))
 
 
 def _callers() -> list[str]:

@@ -10,17 +10,18 @@ import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 
 from tfdebug_ext.model.proof import Comparison
-from tfdebug_ext.model.words import listing
+from tfdebug_ext.model.words import count, listing
 from tfdebug_ext.runtime.graphs import errors
 from tfdebug_ext.runtime.graphs.graphs import (
     Graphs,
     draws_in,
+    has_random_ops,
     held_type,
     input_values,
     is_draw,
@@ -63,6 +64,12 @@ class Unknown(Exception):
 
 class Rounding(Unknown):
     """The results differ, but no further than rounding can take them."""
+
+
+class Verdict(NamedTuple):
+    comparison: Comparison
+    has_noise: bool = False
+    """Some variables differ by rounding alone, as when Adam follows a gradient of noise."""
 
 
 class _Replay(Interpreter):
@@ -112,6 +119,8 @@ class _Case:
     """By position among the inputs."""
     doubts: list[str] = field(default_factory=list)
     """What, other than the fix, might account for a difference."""
+    nudged: list[Pair] = field(default_factory=list)
+    """The replay's results once its inputs have been moved by a rounding error."""
     draws: bool = False
     """Its real random draws are unknown, so the fixed function has been replayed too."""
 
@@ -122,14 +131,15 @@ def compare(
     calls: Sequence[RecordedCall],
     paths: Mapping[int, str],
     handles: Mapping[str, Any],
-) -> Comparison:
+    draws_under_xla: bool,
+) -> Verdict:
     """`paths` name the original's variables, and `handles` are what those paths lead to now.
 
     Raises `Unknown` where there is no verdict.
     """
     try:
         with quietly():
-            found = (_case(original, call, paths, handles) for call in calls)
+            found = (_case(original, call, paths, handles, draws_under_xla) for call in calls)
             if not (cases := [case for case in found if case]):
                 raise Unknown("the fixed function was called with other arguments than it was")
             return _judge(name, [*cases[:-1][: MAX_CALLS - 1], cases[-1]], original.stale)
@@ -138,7 +148,11 @@ def compare(
 
 
 def _case(
-    original: Original, call: RecordedCall, paths: Mapping[int, str], handles: Mapping[str, Any]
+    original: Original,
+    call: RecordedCall,
+    paths: Mapping[int, str],
+    handles: Mapping[str, Any],
+    draws_under_xla: bool,
 ) -> _Case | None:
     for concrete in original.traces:
         doubts: list[str] = []
@@ -146,7 +160,10 @@ def _case(
             continue
         graph, returns = concrete.graph, len(recorded_calls.tensors_in(concrete.structured_outputs))
         case = _Case(graph, returns, call, input_values(graph, given), doubts=doubts)
-        if draws_in(graph) and draws_in(call.graph):
+        is_padded = recorded_calls.function_name(call.graph) != call.graph.name
+        if is_padded and has_random_ops(graph):
+            doubts.append("it draws random numbers")
+        elif draws_under_xla or (draws_in(graph) and draws_in(call.graph)):
             case.call, case.draws = _with_stand_ins(call), True
         _match_weights(case, paths, handles)
         return case
@@ -261,31 +278,44 @@ def _replay(case: _Case, deadline: float, nudge: float = 0.0) -> list[Pair]:
     return pairs
 
 
-def _judge(name: str, cases: Sequence[_Case], stale: bool) -> Comparison:
+def _judge(name: str, cases: Sequence[_Case], stale: bool) -> Verdict:
     deadline, largest = time.monotonic() + MAX_SECONDS, 0.0
     compared: dict[str, bool] = {}
+    noisy: set[str] = set()
     for case in cases:
         dtypes = {t.dtype for *_, node in _nodes(case.graph) for t in node.outputs}
         pairs, tolerance = _replay(case, deadline), closeness.tolerance(dtypes)
-        for pair in pairs:
+        for pair in (pair for pair in pairs if pair.name not in noisy):
             gap = closeness.gap(pair.original, pair.fixed)
             if gap > closeness.allowed(pair, tolerance):
-                _rule_out_other_causes(case, pair, gap, tolerance, deadline)
+                try:
+                    _rule_out_other_causes(case, pair, gap, tolerance, deadline)
+                except Rounding:
+                    if pair.start is None:
+                        raise
+                    noisy.add(pair.name)
+                    continue
                 where = f"{pair.name}, in call {case.call.id[1]:,}"
                 if stale:
                     where += "; a new trace also takes up Python values that have changed"
-                return Comparison(name, "different", where, gap if np.isfinite(gap) else None)
+                return Verdict(
+                    Comparison(name, "different", where, gap if np.isfinite(gap) else None)
+                )
             largest = max(largest, gap)
             if closeness.says_something(pair):
                 compared[pair.name] = pair.start is None
+    if noisy and (not any(compared.values()) or len(noisy) > len(compared)):
+        raise Rounding(f"rounding alone moves {min(noisy)} as far as it differs")
     if not compared:
         raise Unknown("it gives no finite result, and changes no weight")
     calls = listing(f"{case.call.id[1]:,}" for case in cases)
     detail = f"{results.tally(compared)}, in call{'s' * bool(cases[1:])} {calls}"
     detail += " of this run, against the original replayed on the same inputs and weights"
     if any(case.draws for case in cases):
-        detail += ", with the same stand-ins for both functions' random draws"
-    return Comparison(name, "same", detail, largest)
+        detail += ", with both functions given the same random draws"
+    if noisy:
+        detail += f", leaving out {count(len(noisy), 'variable')} that rounding alone moves as far"
+    return Verdict(Comparison(name, "same", detail, largest), bool(noisy))
 
 
 def _nodes(graph: Any) -> Iterator[tuple[Graphs, Any, Any]]:
@@ -303,7 +333,8 @@ def _rule_out_other_causes(
     if np.isfinite(gap):
         if tf.config.list_logical_devices("GPU") and gap < closeness.allowed(pair, 1e-2):
             raise Rounding(f"{pair.name} differs by {gap:.1g}, as a GPU's rounding may")
-        again = next(p for p in _replay(case, deadline, tolerance / 100) if p.name == pair.name)
+        case.nudged = case.nudged or _replay(case, deadline, tolerance / 100)
+        again = next(p for p in case.nudged if p.name == pair.name)
         if pair.original.shape == again.original.shape:
             own = again.original
             if pair.start is not None and own.dtype.is_floating:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.runtime.graphs.graphs import draws_in
+from tfdebug_ext.runtime.graphs.graphs import draws_in, has_random_ops
 from tfdebug_ext.runtime.objects.values import FUNCTION
 from tfdebug_ext.runtime.record.recorded_calls import RecordedCall, UnfinishedCall, function_name
 from tfdebug_ext.runtime.record.recording import KERAS_STEP, Recording, Root
@@ -106,19 +106,21 @@ class Baseline:
         self.too_large = recording.calls.too_large
         self.seeded: set[str] = set()
         """The functions whose random draws the user has fixed with a seed."""
+        self.logged_as = {
+            identity: function_name(recording.roots[key].graph)
+            for key, identity in self.identities.items()
+        }
+        """The name under which a function's calls are recorded. All Keras's steps share one."""
         own = {
-            function_name(recording.roots[f.key].graph)
-            for f in trace.functions
-            if f.definition or f.name.startswith(KERAS_STEP)
+            n: n for n, value in namespace.items() if type(value) is FUNCTION and value._name == n
         }
-        own |= {
-            name
-            for name, value in namespace.items()
-            if type(value) is FUNCTION and value._name == name
-        }
+        for function in reversed(trace.functions):
+            name = self.logged_as[identity := self.identities[function.key]]
+            if function.definition or name.startswith(KERAS_STEP):
+                own[name] = identity.name
         self.results = Results(
             dict(recording.calls.counts()),
-            frozenset(own),
+            own,
             collecting.optimizer_steps(namespace, touched),
             doubts=sorted(recording.calls.unrepeatable),
         )
@@ -146,6 +148,10 @@ class Baseline:
             dtypes = {t.dtype.name for op in root.graph.get_operations() for t in op.outputs}
             compiles = root.compiled or root.compiled_inside
             results.tolerance = max(results.tolerance, closeness.tolerance(dtypes, compiles))
+            if compiles and root.ran:
+                results.compiled.add(self.logged_as[identity])
+                if has_random_ops(root.graph):
+                    results.compiled_draws.add(self.logged_as[identity])
             if draws := draws_in(root.graph):
                 results.doubts.append(f"`{identity.name}` draws random numbers")
                 is_seeded = all(node.attr["seed"].i or node.attr["seed2"].i for node in draws)

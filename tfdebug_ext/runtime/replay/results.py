@@ -21,6 +21,7 @@ DRIFT = 1e-2
 NEGLIGIBLE = 1e-5
 """A bound number that moves less may be a residual, such as an error against a reference."""
 MAX_NAMED = 4
+WAS_WRONG = "the first run's results were wrong"
 
 
 @dataclass
@@ -39,8 +40,8 @@ class Sample:
 class Results:
     calls: dict[str, int] = field(default_factory=dict)
     """How many finished, by function."""
-    own_functions: frozenset[str] = frozenset()
-    """The user's and Keras's steps, unlike those that a library makes for itself."""
+    own_functions: dict[str, str] = field(default_factory=dict)
+    """What to call the user's functions and Keras's steps. A library's own are left out."""
     steps: int = 0
     """The sum of the optimizers' step counts."""
     samples: dict[tuple[str, int], Sample] = field(default_factory=dict)
@@ -51,6 +52,9 @@ class Results:
     """What rounding gives in the coarsest dtype that the run's graphs use."""
     doubts: list[str] = field(default_factory=list)
     """Why a second run might differ from this one, with no change to the code."""
+    compiled: set[str] = field(default_factory=set)
+    compiled_draws: set[str] = field(default_factory=set)
+    """The functions that draw random numbers under XLA, which has generators of its own."""
 
     @property
     def size(self) -> int:
@@ -81,12 +85,26 @@ class Agreement:
     mismatch: Mismatch | None = None
     drift: float = 0.0
     """The largest of the slight differences that rounding built up."""
+    outputs_agree: bool = False
+    """The mismatch is in a variable, and the later calls return the same in spite of it."""
 
     @property
     def is_certain(self) -> bool:
         """Can neither rounding nor the data account for the mismatch?"""
+        if self.outputs_agree:
+            return False
         start = self.mismatch and self.mismatch.start
         return start in ("same", "other literals") or (start != "other data" and not self.largest)
+
+
+def doubts_between(first: Results, second: Results) -> list[str]:
+    """Returns why the two runs might differ, had there been no change to the code."""
+    uneven = sorted(first.compiled_draws ^ second.compiled_draws)
+    compiled = (
+        f"`{second.own_functions.get(name, name)}` draws other random numbers under XLA"
+        for name in uneven
+    )
+    return [*first.doubts, *second.doubts, *compiled]
 
 
 def compare_calls(name: str, first: Results, second: Results) -> Agreement:
@@ -105,13 +123,16 @@ def compare_calls(name: str, first: Results, second: Results) -> Agreement:
                 mismatch = Mismatch(where, gap, _is_slight(pair, gap, tolerance), start)
                 has_built_up = found.largest > 0 and start not in ("same", "other literals")
                 if not (mismatch.is_slight and (has_built_up or pair.start is not None)):
-                    found.mismatch = mismatch
-                    return found
+                    found.mismatch = found.mismatch or mismatch
+                    if pair.start is None:
+                        return found
                 found.drift = max(found.drift, gap)
             found.largest = max(found.largest, gap)
             if closeness.says_something(pair):
                 compared[pair.name] = pair.start is None
         numbers.append(number)
+    if found.mismatch:
+        found.outputs_agree = len(numbers) > 1 and any(compared.values())
     if compared:
         total = second.calls.get(name, 0)
         found.what = f"{tally(compared)}, in {_which_calls(numbers, total)}"
@@ -169,7 +190,11 @@ def _start(old: Sample, new: Sample) -> Start:
 
 
 def compare_values(
-    first: Results, second: Results, volatile: Collection[str], rounding: float
+    first: Results,
+    second: Results,
+    volatile: Collection[str],
+    rounding: float,
+    with_variables: bool = True,
 ) -> Agreement:
     """Sets what the two runs left against each other, less what lies under `volatile` names.
 
@@ -178,7 +203,8 @@ def compare_values(
     found, named, variables = Agreement(largest=rounding), [], 0
     tolerance = max(first.tolerance, second.tolerance) or closeness.tolerance(["float32"])
     scale = max(map(closeness.size, first.variables.values()), default=0.0)
-    for ours, theirs in ((first.values, second.values), (first.variables, second.variables)):
+    kinds = [(first.values, second.values), (first.variables, second.variables)]
+    for ours, theirs in kinds if with_variables else kinds[:1]:
         for path in (p for p in ours if p in theirs and root_of(p) not in volatile):
             pair = Pair(f"`{path}`", ours[path], theirs[path])
             gap, is_variable = closeness.gap(pair.original, pair.fixed), ours is first.variables
@@ -226,13 +252,13 @@ def verdict(name: str | None, found: Agreement, doubts: Collection[str]) -> Comp
     return Comparison(name, "unknown", f"there is a difference in {mismatch.where}, but {why}")
 
 
-def less_work(first: Results, second: Results, is_repeatable: bool) -> str | None:
-    """Says how the second run fell short. One that may take its own course is allowed half."""
+def less_work(first: Results, second: Results, share: float) -> str | None:
+    """Says how the second run fell short of this share of the first's work, or did none."""
     counts = [("optimizer steps", first.steps, second.steps)]
-    for name in sorted(first.own_functions & second.own_functions):
+    for name in sorted(first.own_functions.keys() & second.own_functions):
         calls = first.calls.get(name, 0), second.calls.get(name, 0)
-        counts.append((f"calls of `{name}`", *calls))
+        counts.append((f"calls of `{first.own_functions[name]}`", *calls))
     for what, before, after in counts:
-        if after < (before if is_repeatable else before / 2):
+        if after < before * share or after == 0 < before:
             return f"the run does less work, with {after:,} {what} where there were {before:,}"
     return None

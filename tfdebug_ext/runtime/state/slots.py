@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import random
 import weakref
 import zlib
@@ -210,6 +211,30 @@ class Stream(Slot):
         if isinstance(value, dict):
             return tuple(map(self.mark, value.values()))
         return checksum(value) if isinstance(value, np.ndarray) else hash(value)
+
+
+class Environment(Slot):
+    def read(self) -> Any:
+        return dict(os.environ)
+
+    def write(self, value: Any) -> None:
+        for name in os.environ.keys() - value.keys():
+            del os.environ[name]
+        os.environ.update(value)
+
+    def mark(self, value: Any) -> Hashable:
+        return hash(frozenset(value.items()))
+
+
+class Cache(Slot):
+    """Whether a `functools.cache` is empty. What one run put in it must not serve the next."""
+
+    def read(self) -> Any:
+        return self._owner().cache_info().currsize == 0
+
+    def write(self, value: Any) -> None:
+        if value:
+            self._owner().cache_clear()
 
 
 class GlobalSeed(Slot):

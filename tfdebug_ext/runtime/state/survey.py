@@ -9,6 +9,7 @@ import functools
 import gc
 import io
 import itertools
+import os
 import pathlib
 import random
 import sys
@@ -47,7 +48,7 @@ _CONSTANTS = (
     *(types.CodeType, types.FrameType, types.TracebackType, weakref.ref, threading.local),
     *(types.GetSetDescriptorType, types.MemberDescriptorType, types.MappingProxyType),
     *(tf.Tensor, tf.RaggedTensor, tf.SparseTensor, tf.TypeSpec, tf.TensorShape, tf.DType),
-    *(tf.Graph, tf.Operation, tf.data.Dataset, tf.GradientTape, keras.KerasTensor),
+    *(tf.Graph, tf.Operation, tf.GradientTape, keras.KerasTensor),
     *(tf.distribute.Strategy, tf.distribute.StrategyExtended, tf.distribute.DistributedDataset),
     *(random.SystemRandom, input_lib.InputWorkers),
 )
@@ -58,9 +59,10 @@ _UNRESTORABLE = {
 }
 _IMMUTABLE_TYPE = 1 << 8
 PLAIN = (types.SimpleNamespace, argparse.Namespace, UserDict, UserList)
+_CACHE = type(functools.lru_cache(len))
 _WRAPPERS = (
     *(types.MethodType, types.BuiltinMethodType, types.MethodWrapperType, functools.partial),
-    *(property, staticmethod, classmethod, type(functools.lru_cache(len))),
+    *(property, staticmethod, classmethod, _CACHE),
 )
 
 
@@ -163,6 +165,8 @@ class Survey:
             if name in namespace and name not in self._skipped and name not in self.names:
                 self.names.add(name)
                 self._queue.appendleft(Found(namespace[name], name, name, "work"))
+            if name in sys.modules and name != "__main__":  # The code may import it itself.
+                self._queue.append(Found(sys.modules[name], name, name, "work"))
 
     def _walk(self) -> Iterator[Piece]:
         while self._queue:
@@ -195,6 +199,17 @@ class Survey:
         elif issubclass(kind, np.ndarray):
             if value.flags.writeable:
                 yield sensor(value, "a file") if kind is np.memmap else slots.Array(value)
+            if value.dtype == object:
+                yield from self._items(found, value.ravel().tolist())
+        elif issubclass(kind, tf.data.Dataset):
+            mapped = (wrapper._func for wrapper in value._functions())
+            yield from (
+                found.child("", part, "bookkeeping") for part in (*value._inputs(), *mapped)
+            )
+        elif kind.__name__ == "_GeneratorState":
+            yield found.child("", value._generator, "work")
+        elif value is os.environ:
+            yield slots.Environment(value)
         elif issubclass(kind, tf.Variable):
             for part in variables_in(value):
                 if part is not value:
@@ -230,7 +245,16 @@ class Survey:
 
     def _code(self, found: Found) -> Iterator[Any]:
         value, follows = found.value, self._namespace is not None
-        if isinstance(value, type | types.ModuleType):
+        if type(value) is _CACHE and user_owned.is_users(getattr(value, "__module__", None)):
+            yield slots.Cache(value)
+            for held in gc.get_referents(value):
+                if type(held) is not dict or held is not vars(value):
+                    yield from self._items(
+                        found, list(held.values()) if type(held) is dict else [held]
+                    )
+        if value is os and follows:
+            yield Found(os.environ, "os.environ", "os.environ", "work")
+        elif isinstance(value, type | types.ModuleType):
             home = value.__module__ if isinstance(value, type) else vars(value).get("__name__")
             if follows and user_owned.is_users(home):
                 yield slots.Attributes(value)
@@ -250,8 +274,9 @@ class Survey:
         home = function.__globals__.get("__name__")
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         if not user_owned.is_users(home):
-            held = (item for _, cell in cells for item in gc.get_referents(cell))
-            yield from (found.child("", item) for item in held if callable(item))
+            held = [item for _, cell in cells for item in gc.get_referents(cell)]
+            held.append(vars(function).get("__wrapped__"))
+            yield from (found.child("", item) for item in held if _leads_to_code(item))
             return
         own = found._replace(role="work")
         for name, cell in cells:
@@ -275,7 +300,11 @@ class Survey:
         if is_framework(value) or issubclass(kind, PLAIN) or _is_users(kind):
             yield from self._attributes(found)
         elif found.role == "work":
-            words = "an iterator" if hasattr(kind, "__next__") else f"a `{kind.__name__}`"
+            words = (
+                "an iterator"
+                if hasattr(kind, "__next__")
+                else f"an object of type `{kind.__name__}`"
+            )
             yield sensor(value, "a file" if issubclass(kind, io.IOBase) else words)
 
     def _attributes(self, found: Found) -> Iterator[Any]:
@@ -301,6 +330,11 @@ class Survey:
                 if type(member) is types.MemberDescriptorType and not name.startswith("__"):
                     yield (field := slots.Field(value, name))
                     yield found.child(f".{name}", field.read(), "work")
+
+
+def _leads_to_code(value: Any) -> bool:
+    """`Dataset.from_generator` keeps the user's generator on an object in a closure."""
+    return callable(value) or type(value).__name__ == "_GeneratorState"
 
 
 def _is_users(kind: type) -> bool:

@@ -6,6 +6,7 @@ A `Transaction` is opened before some code runs, on what that code can reach. Cl
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -15,7 +16,7 @@ import tensorflow as tf
 from keras.src.backend.common import global_state
 from tensorflow.python.ops import stateful_random_ops
 
-from tfdebug_ext.runtime.objects import heap
+from tfdebug_ext.runtime.objects import heap, user_owned
 from tfdebug_ext.runtime.state import slots, survey
 from tfdebug_ext.runtime.state.sensors import Allowance, Sensor
 from tfdebug_ext.runtime.state.slots import Slot
@@ -131,6 +132,7 @@ class Transaction:
         self._sensed: list[_Sensed] = []
         self._obstacles: list[str] = []
         self._too_large: set[str] = set()
+        self._modules: set[str] | None = None
         self._room = {True: MAX_VARIABLE_BYTES, False: MAX_DATA_BYTES}
         self._allowance = Allowance()
         self.read: set[str] = set()
@@ -156,6 +158,7 @@ class Transaction:
         for reads, fresh in steps:
             self._take(found.from_names(reads, fresh))
         self.read |= found.names
+        self._modules = set(sys.modules)
         self._obstacles += [f"`{name}` (too many objects)" for name in found.unfinished]
         for slot in slots.global_streams():
             self.keep(slot, STREAMS)
@@ -229,8 +232,15 @@ class Transaction:
                 changes.items.append(_now(Change(own, slot, before, None, is_work)))
                 if type(slot) is slots.Name and own in self._too_large:
                     changes.obstacles.append(f"`{own}` (too large to keep)")
+        # A module of the user's that the code first imported is imported afresh, with its state.
+        for name in filter(
+            user_owned.is_users, sys.modules.keys() - (self._modules or sys.modules)
+        ):
+            changes.items.append(
+                _now(Change("", slots.Setting(sys.modules, name), slots.ABSENT, None, False))
+            )
         for path, sensor, reading in self._sensed:
             if not sensor.is_gone and (reading is None or sensor.read(allowance) != reading):
                 changes.obstacles.append(f"`{path.replace('._', '.')}` ({sensor.kind})")
-        self._kept, self._sensed, self._obstacles = {}, [], []
+        self._kept, self._sensed, self._obstacles, self._modules = {}, [], [], None
         return changes
