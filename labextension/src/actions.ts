@@ -182,6 +182,7 @@ export function apply(
       // With the cursor in the cell, Ctrl+Z is at hand.
       reports.activate(cell);
       reports.panel.content.mode = 'edit';
+      reports.panel.content.activeCell?.editor?.focus();
     }
     return { cellId: cell.id, lines, needsRun: !live };
   });

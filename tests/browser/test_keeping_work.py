@@ -14,7 +14,7 @@ model = keras.Sequential([keras.Input((2,)), keras.layers.Dropout(0.5), keras.la
 def step():
     with tf.GradientTape() as tape:
         loss = tf.reduce_mean(model(tf.ones((1, 2))))
-    return tape.gradient(loss, model.trainable_weights)"""
+    model.weights[1].assign_add(tape.gradient(loss, model.weights[1]))"""
 COUNTING = """w = tf.Variable(0.0)
 @tf.function
 def add(k):
@@ -135,7 +135,7 @@ def test_the_panel_drops_claims_that_are_no_longer_true(bench):
 def test_undo_outlasts_dismiss_another_check_and_a_reload(bench):
     bench.run(SETUP, COUNTING, TRAIN)
     button(bench.panel, "Apply and re-run").click()
-    expect(bench.panel).to_contain_text("same results")
+    expect(bench.panel).to_contain_text("1 resolved")
     button(bench.panel, "Dismiss").click()
     expect(button(bench.panel, "Undo")).to_be_visible()
     bench.activate(2)

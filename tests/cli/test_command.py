@@ -155,3 +155,26 @@ def test_as_it_is_installed(tmp_path):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
     assert json.loads(done.stdout)["files"][0]["status"] == "clean"
     assert "own output __main__" in done.stderr
+
+
+def test_a_safe_fix_is_kept_only_if_the_numbers_agree(tfcheck, tmp_path):
+    choices = [{"x * k": "x * k * 1.01"}, {"x * k": "k * x"}]
+    rule = f"from support import editing\nediting._install({choices!r}, 'safe')"
+    (tmp_path / "rule.py").write_text(rule)
+    path = write(
+        tmp_path / "a.ipynb",
+        "import rule, numpy as np, tensorflow as tf",
+        "w = tf.Variable(tf.random.normal([3]))\n"
+        "step = tf.function(lambda x, k: w.assign_add(x * k))\n"
+        "for k in (1.0, 2.0):\n    step(np.random.rand(3).astype('f'), k)",
+    )
+    told = " ".join(tfcheck(path, "--fix").out.split())
+    assert "taken back: the fixed file gives other results: the output, in call 1" in told
+    assert "`<lambda>`: same results, largest difference 0 (1 output and 1 updated variable" in told
+    assert "w.assign_add(k * x)" in path.read_text()
+
+
+def test_a_script_that_failed_is_compared_with_its_eager_run(tfcheck, tmp_path):
+    path = write(tmp_path / "a.py", DEFINE, "total = count(tf.random.uniform([9], 0, 9))\n")
+    told = " ".join(tfcheck(path, "--fix").out.split())
+    assert "Its values: same results" in told and "The original was run eagerly" in told

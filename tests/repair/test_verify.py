@@ -181,7 +181,7 @@ def test_a_weight_whose_gradient_is_only_rounding_does_not_spoil_the_verdict(nb)
         net, optimizer = keras.Sequential([keras.Input((3,)), *layers]), keras.optimizers.Adam()
         x = tf.random.normal((8, 3))
         @tf.function
-        def step():
+        def step(x):
             with tf.GradientTape() as tape:
                 loss = tf.reduce_mean((net(x, training=True) - 1) ** 2)
             optimizer.apply(tape.gradient(loss, net.trainable_weights), net.trainable_weights)
@@ -189,8 +189,8 @@ def test_a_weight_whose_gradient_is_only_rounding_does_not_spoil_the_verdict(nb)
     """)
     ran = fix(
         nb,
-        "losses = [step() for _ in range(30)]",
-        {"net(x, ": "net(x + 1.1 - tf.ones_like(x) * 1.1, "},
+        "losses = [step(x) for _ in range(30)]",
+        {"net(x, ": "net(tf.sinh(tf.asinh(x)), "},
         "safe",
     )
     assert compared(ran).verdict == "same"
