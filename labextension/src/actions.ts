@@ -6,7 +6,7 @@ import { NotebookActions } from '@jupyterlab/notebook';
 import { Kernel } from '@jupyterlab/services';
 import { EditorView } from '@codemirror/view';
 
-import { fixedSources, sameText } from './edits';
+import { distribute, fixedSources, sameText } from './edits';
 import { ask } from './kernel';
 import { Applied, Entry, Notice, Reports } from './notebook';
 import { Choice, chosenFixes, editsFile, Location, readRewriting } from './report';
@@ -67,6 +67,17 @@ function rewrite(cell: ICodeCellModel, text: string): void {
   history?.stopCapturing();
 }
 
+/** Gives a source's new text to its cell, or to the cells that it has been split into. */
+function rewriteSource(cells: ICodeCellModel[], old: string, text: string): Applied['changes'] {
+  const parts = cells.map(cell => cell.sharedModel.getSource());
+  const texts = cells.length > 1 ? distribute(old, text, parts) : [text];
+  return cells.flatMap((cell, n) => {
+    const [before, after] = [parts[n], withEnding(texts[n], parts[n])];
+    rewrite(cell, after);
+    return before === after ? [] : [{ cellId: cell.id, before, after }];
+  });
+}
+
 /** `--fix` and `%tfcheck undo` change cells too. A saved output never does, only a live one. */
 export function followRewritings(reports: Reports): void {
   reports.session.iopubMessage.connect((_, message) => {
@@ -107,8 +118,10 @@ export function obstacle(reports: Reports, entry: Entry, choices: Choice[]): str
     return 'This cell has been removed.';
   }
   const current = { ...entry, cell };
-  const targets = edits.map(edit => reports.cellOf(current, sourceOf(entry.report, edit.cell)!));
-  if (reports.panel.model?.readOnly || targets.some(c => c?.getMetadata('editable') === false)) {
+  const targets = edits.flatMap(edit =>
+    reports.cellsOf(current, sourceOf(entry.report, edit.cell)!),
+  );
+  if (reports.panel.model?.readOnly || targets.some(c => c.getMetadata('editable') === false)) {
     return 'The cell is read-only.';
   }
   return reports.outdated(current, [entry.report.cell, ...edits.map(edit => edit.cell)]);
@@ -166,13 +179,9 @@ export function apply(
     }
     const current = { ...entry, cell: reports.cellWithId(entry.cell.id)! };
     const cell = reports.checkedCell(current);
-    const changes = [...texts].map(([source, text]) => {
-      const target = reports.cellOf(current, source)!;
-      const before = target.sharedModel.getSource();
-      const after = withEnding(text, before);
-      rewrite(target, after);
-      return { cellId: target.id, before, after };
-    });
+    const changes = [...texts].flatMap(([source, text]) =>
+      rewriteSource(reports.cellsOf(current, source), source.text, text),
+    );
     const applied = { cellId: cell.id, run: live, titles: fixes.map(fix => fix.title), changes };
     reports.update({ applied });
     if (live && rerun) {

@@ -33,6 +33,34 @@ export function fixedSources(report: Report, fixes: Fix[]): Map<Source, string> 
   return fixed;
 }
 
+/** The lines that matter when a cell is split, which drops blank ones at the cut. */
+export function codeLines(text: string): string[] {
+  return text.split('\n').flatMap(line => (line.trim() ? [line.trimEnd()] : []));
+}
+
+/** Deals the new text of a cell out to the `parts` that it has been split into. */
+export function distribute(before: string, after: string, parts: string[]): string[] {
+  const owners = parts.flatMap((part, n) => codeLines(part).map(() => n));
+  const dealt = parts.map((): string[] => []);
+  const changed = new Set<number>();
+  let at = 0;
+  let follows = false;
+  for (const { kind, text } of align(before.trimEnd().split('\n'), after.trimEnd().split('\n'))) {
+    // A new line goes with what it replaces or is indented under, or else with what comes next.
+    const goesBack: boolean = kind === 'added' && (follows || /^\s/.test(text));
+    const owner = owners[Math.max(0, Math.min(at - Number(goesBack), owners.length - 1))];
+    if (kind !== 'removed') {
+      dealt[owner].push(text);
+    }
+    if (kind !== 'same') {
+      changed.add(owner);
+    }
+    at += Number(kind !== 'added' && text.trim() !== '');
+    follows = kind === 'removed' || goesBack;
+  }
+  return parts.map((part, n) => (changed.has(n) ? dealt[n].join('\n').replace(/^\n+/, '') : part));
+}
+
 export interface DiffLine {
   kind: 'same' | 'added' | 'removed' | 'gap';
   text: string;

@@ -7,7 +7,7 @@ import { NotebookPanel } from '@jupyterlab/notebook';
 import { IRenderMime } from '@jupyterlab/rendermime';
 import { Signal } from '@lumino/signaling';
 
-import { sameText } from './edits';
+import { codeLines, sameText } from './edits';
 import { ask, Standing } from './kernel';
 import {
   Finding,
@@ -218,6 +218,30 @@ export class Reports {
     return found;
   }
 
+  /** The cell that holds a source's text, or those that it was split into. None if it is edited. */
+  cellsOf(entry: Entry, source: Source): ICodeCellModel[] {
+    const cell = this.cellOf(entry, source);
+    if (cell && sameText(cell.sharedModel.getSource(), source.text)) {
+      return [cell];
+    }
+    const wanted = codeLines(source.text).join('\n');
+    const cells = source.cell === entry.report.cell ? [] : this.cells.filter(isCodeCellModel);
+    const lines = cells.map(each => codeLines(each.sharedModel.getSource()));
+    for (let first = 0; first < cells.length; first++) {
+      let joined: string[] = [];
+      for (let last = first; last < cells.length && lines[first].length; last++) {
+        joined = [...joined, ...lines[last]];
+        if (last > first && joined.join('\n') === wanted) {
+          return cells.slice(first, last + 1);
+        }
+        if (!wanted.startsWith(joined.join('\n'))) {
+          break;
+        }
+      }
+    }
+    return [];
+  }
+
   /** The cell that a report is about. */
   checkedCell(entry: Entry): ICodeCellModel {
     const source = sourceOf(entry.report, entry.report.cell);
@@ -230,7 +254,7 @@ export class Reports {
       if (source.cell !== null && (numbers?.includes(source.cell) ?? true)) {
         const cell = this.cellOf(entry, source);
         const name = cell?.id === entry.cell.id ? 'This cell' : `In [${source.cell}]`;
-        if (!cell || !sameText(cell.sharedModel.getSource(), source.text)) {
+        if (!this.cellsOf(entry, source).length) {
           return `${name} has been ${cell ? 'edited' : 'removed or edited'} since this report.`;
         }
       }

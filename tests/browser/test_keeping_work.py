@@ -108,9 +108,10 @@ def test_a_cell_that_ran_twice_or_was_split_or_duplicated_is_not_marked_as_edite
             bench.command("notebook:split-cell-at-cursor")
         elif rearrange == "duplicate":
             bench.command("notebook:duplicate-below")
-        run(bench, *([1] if rearrange == "run again" else [1, 2, 3]))
+        run(bench, {"run again": 1, "split": 3, "duplicate": 2}[rearrange])
         expect(bench.tab).to_have_text("tfcheck (2)")
         fix_both(bench)
+        assert "training=True" in bench.sources()[2 if rearrange == "split" else 1]
 
 
 def test_the_panel_drops_claims_that_are_no_longer_true(bench):

@@ -225,6 +225,17 @@ def test_a_model_that_a_later_cell_trained_is_not_built_again_unasked(nb, on_gpu
     assert nb.value("float(net.weights[1][0]), done") == (7, "old")
 
 
+def test_what_an_earlier_cell_has_made_anew_is_no_obstacle_but_a_copy_is(nb):
+    making = "w, x = tf.Variable(0), np.full(1, 8.0)"
+    nb.run(making)
+    fix(nb, "w.assign_add(1)\nx /= 2\ndone = 'old'", {"'old'": "'new'"}, flags="")
+    nb.run("x = x.copy()")
+    assert "both changed `x`" in click(nb)
+    nb.run(making)
+    click(nb)
+    assert nb.value("int(w), x[0], done") == (1, 4, "new")
+
+
 def test_a_rerun_on_the_gpu_does_not_train_twice(nb):
     nb.run("w = tf.Variable(0.0)")
     fix(nb, "tf.function(lambda: w.assign_add(1.0))()", {"1.0": "2.0"}, flags="")

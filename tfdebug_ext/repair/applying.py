@@ -11,6 +11,7 @@ from tfdebug_ext.model.fix import ChangedCellError, Fix
 from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.source import Source
 from tfdebug_ext.model.words import names
+from tfdebug_ext.repair import footprint
 from tfdebug_ext.repair.cell_run import CellRun
 from tfdebug_ext.repair.cells import Cells, user_names
 from tfdebug_ext.repair.undoing import Round
@@ -37,9 +38,9 @@ def with_plans(shell: Any, cells: Cells, result: CellRun) -> Report:
         from tfdebug_ext.repair.plan import Kernel
 
         kernel, plans = Kernel(shell, cells, report.source(report.cell)), {}
-        rollback = _rollback(shell, result)
+        rollback = _rollback(shell, cells, result)
         state = [f"Ask first: {question}." for question in rollback.questions]
-        state += _put_back(result, "this run") if rollback.is_possible else ()
+        state += _put_back(result, rollback, "this run") if rollback.is_possible else ()
         for fix in fixes[:MAX_PLANS]:
             plan = _plan(kernel, result, [fix], rollback.is_possible)
             plans[fix] = (*state, *(plan.words() if plan else ()))
@@ -52,7 +53,7 @@ def with_plans(shell: Any, cells: Cells, result: CellRun) -> Report:
     return replace(report, findings=tuple(findings))
 
 
-def _rollback(shell: Any, result: CellRun) -> Rollback:
+def _rollback(shell: Any, cells: Cells, result: CellRun) -> Rollback:
     from tfdebug_ext.repair.effects import Rollback
 
     if result.effects is None:
@@ -60,11 +61,13 @@ def _rollback(shell: Any, result: CellRun) -> Rollback:
         return Rollback(
             False, [f"{unknown}, so the fixed cell would go on from there"], set(), [unknown]
         )
-    return result.effects.rollback(shell)
+    checked = result.report.source(result.report.cell)
+    return result.effects.rollback(shell, footprint.made_anew(checked, cells.runs()))
 
 
-def _put_back(result: CellRun, run: str) -> Iterator[str]:
-    if result.effects and (changed := result.effects.worked_on):
+def _put_back(result: CellRun, rollback: Rollback, run: str) -> Iterator[str]:
+    worked_on = result.effects.worked_on if result.effects else []
+    if changed := [name for name in worked_on if name not in rollback.spared]:
         again = " The fixed cell does that work again; Undo brings it back."
         run, again = ("the failed run", "") if result.failed else (run, again)
         yield f"Put back as before {run}: {names(changed)}.{again}"
@@ -104,7 +107,7 @@ def apply(
     for number in (*report.fixed_cells(fixes), report.cell):
         if cells.was_edited(report.source(number)):
             raise ChangedCellError(f"In [{number}] has changed since this report was made.")
-    rollback = _rollback(shell, result) if reruns else None
+    rollback = _rollback(shell, cells, result) if reruns else None
     if rollback and rollback.questions and not agreed:
         raise NeedsConsent("; ".join(rollback.questions))
     made, told = Round(shell, result, fixes), [f"Applied: {fix.title}." for fix in fixes]
@@ -131,7 +134,7 @@ def _roll_back(shell: Any, cells: Cells, made: Round, rollback: Rollback) -> lis
     handles = dead_tensors.variable_handles(user_names(shell))
     made.steps.append(result.effects.changes.revert(rollback.spared))
     dead_tensors.forget_stale(user_names(shell), (), handles)
-    return list(_put_back(result, "the earlier run"))
+    return list(_put_back(result, rollback, "the earlier run"))
 
 
 def _edit(shell: Any, cells: Cells, made: Round, agreed: bool, reruns: bool) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -45,7 +45,8 @@ class Effects:
     """Of all that it read or touched, as it left them."""
     was_watched: bool = True
 
-    def rollback(self, shell: Any) -> Rollback:
+    def rollback(self, shell: Any, made_anew: Collection[str]) -> Rollback:
+        """Names that have been `made_anew` since hold none of the run's work."""
         namespace = user_names(shell)
         now = fingerprints.take(namespace, self.prints)
         moved = {name for name, old in self.prints.items() if not old.matches(now[name])}
@@ -55,7 +56,7 @@ class Effects:
         if self.obstacles:
             things = ", ".join(_first(self.obstacles))
             found.questions.append(f"tfcheck cannot put back {things}, {again}")
-        if overtaken := [name for name in self.worked_on if name in moved]:
+        if overtaken := [name for name in self.worked_on if name in moved - {*made_anew}]:
             found.questions.append(
                 f"this run and later cells have both changed {_names(overtaken)}, {again}"
             )
@@ -74,6 +75,7 @@ class Effects:
         found.spared = (
             fingerprints.with_sharers(now, moved - self.bound) - self.bound - {*self.worked_on}
         )
+        found.spared |= moved & {*made_anew}
         if not found.is_possible:
             found.doubts.append("the first run's changes were not put back")
         elif changed := sorted(moved - self.bound):

@@ -67,6 +67,18 @@ def binds(source: Source) -> frozenset[str]:
     return writes_of(parse(source) or ast.Module([], []))
 
 
+def made_anew(checked: Source, runs: Sequence[Source]) -> set[str]:
+    """Returns the names that an earlier cell has bound afresh, by running again since `checked`."""
+    earlier = {run.hash for run in runs if (run.cell or 0) < (checked.cell or 0)} - {checked.hash}
+    found: set[str] = set()
+    for run in (run for run in runs if (run.cell or 0) > (checked.cell or 0)):
+        body = (parse(run) or ast.Module([], [])).body
+        found -= binds(run)
+        if run.hash in earlier:
+            found |= set().union(*map(surely_bound, body)) - read_first(body)
+    return found
+
+
 def before_imports(source: Source) -> set[str]:
     """Returns the names that the cell reads ahead of its last import."""
     body = (parse(source) or ast.Module([], [])).body
