@@ -50,6 +50,9 @@ def test_example(name, tmp_path):
     )
     assert alarms(reports(fixing)[-1]) == []
     assert not [output for output in fixing.outputs if output.output_type == "error"]
+    if name == "3_lstm_jacobian":
+        printed = re.findall("influence: .*", "".join(o.get("text", "") for o in fixing.outputs))
+        assert printed[0] == printed[1], "the model is built again from the same seeds"
     assert re.search(result, "".join(output.get("text", "") for output in fixing.outputs))
 
 

@@ -108,7 +108,7 @@ def test_a_cell_that_ran_twice_or_was_split_or_duplicated_is_not_marked_as_edite
             bench.command("notebook:split-cell-at-cursor")
         elif rearrange == "duplicate":
             bench.command("notebook:duplicate-below")
-        run(bench, {"run again": 1, "split": 3, "duplicate": 2}[rearrange])
+        run(bench, *{"run again": [1], "split": [], "duplicate": [2]}[rearrange])
         expect(bench.tab).to_have_text("tfcheck (2)")
         fix_both(bench)
         assert "training=True" in bench.sources()[2 if rearrange == "split" else 1]

@@ -19,7 +19,7 @@ from tfdebug_ext.cli.documents import Document, FileError
 from tfdebug_ext.cli.running import Outcome
 from tfdebug_ext.model.fix import Fix, compatible
 from tfdebug_ext.notebook import options
-from tfdebug_ext.notebook.fixing import MAX_ROUNDS, MAX_TAKEN_BACK
+from tfdebug_ext.notebook.unattended import MAX_ROUNDS, MAX_TAKEN_BACK
 
 TIMEOUT_SECONDS = 600.0
 _STATUS = {"clean": 0, "findings": 1, "failed": 2}

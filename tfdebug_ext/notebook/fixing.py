@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, cast
@@ -27,13 +28,10 @@ from tfdebug_ext.views import wording
 if TYPE_CHECKING:
     from tfdebug_ext.repair.effects import Effects
 
-MAX_ROUNDS = 3
-MAX_TAKEN_BACK = 4
-"""Attempts, in one `--fix`."""
 _PROCEED = "To go on all the same, run `%tfcheck proceed`. It can be undone."
 _EDIT = "`%tfcheck edit` applies the fix without running the cell, and leaves all state alone."
-_AWAITS = "The cell uses `await`, so only you can run it again."
-_UNCHANGED = "still holds the old code. To keep the fix, replace it with"
+AWAITS = "The cell uses `await`, so only you can run it again."
+UNCHANGED = "still holds the old code. To keep the fix, replace it with"
 _RESTORED = "read as follows before the fix"
 _NOT_RUN = "The cell was not run again, so nothing was compared. Its results are the old code's."
 
@@ -92,7 +90,7 @@ class Again:
     """Once the run has been judged."""
 
 
-class Fixer:
+class Fixer(ABC):
     def __init__(self, shell: Any) -> None:
         self.shell = shell
         self.cells = Cells(shell)
@@ -103,9 +101,9 @@ class Fixer:
         self._awaited: tuple[str, Again] | None = None
         """The hash of a cell that the front end is about to run, and how to check it."""
 
+    @abstractmethod
     def _restate(self, result: Result, shows: bool) -> None:
         """Makes an earlier result the newest again."""
-        raise NotImplementedError
 
     def _results_in_use(self) -> list[Any]:
         """Those that an undo would make current again."""
@@ -173,7 +171,7 @@ class Fixer:
         if told := told + _not_put_back(left):
             output.say(told)
         if again.is_front_ends:
-            self._rewrite({n: t[::-1] for n, t in made.texts.items()}, _RESTORED)
+            self.rewrite({n: t[::-1] for n, t in made.texts.items()}, _RESTORED)
         return True
 
     def _keep_fix(self, applied: Applied, made: Round) -> None:
@@ -186,7 +184,7 @@ class Fixer:
         if again and again.round:
             again.round.take_back()
 
-    def _attempt(self, request: Request, again: Again) -> Any:
+    def attempt(self, request: Request, again: Again) -> Any:
         """Returns IPython's result of running the fixed cell, or None if the fixes were refused."""
         try:
             again.round, told = self._prepare(request)
@@ -203,64 +201,7 @@ class Fixer:
         finally:
             self._abandon()
 
-    # --fix and --fix-all
-
-    def _fix_unattended(self, result: Result, earlier: Again | None, outcome: Any) -> bool:
-        """One round. True if a fix was kept, so that the cell now stands for its fixed self."""
-        report, chosen = result.report, result.options
-        applied, passed_over = (
-            (earlier.applied, earlier.passed_over) if earlier else (Applied(), set())
-        )
-        if not chosen.fix or not (fixes := report.first_fixes(chosen.fix == "safe", passed_over)):
-            return False
-        if len(applied.rounds) == MAX_ROUNDS:
-            output.say([f"Stopped after {MAX_ROUNDS} rounds of fixes."])
-            return False
-        if not hosts.can_run_again(self.shell, report.source(report.cell).text):
-            new = report.fixed_cells(fixes)
-            self._hand_over(
-                {n: (report.source(n), Source(new[n], n)) for n in new}, result, outcome
-            )
-            output.say([_AWAITS])
-            return False
-        while fixes and len(passed_over) < MAX_TAKEN_BACK:
-            again = Again(chosen, applied=applied, passed_over=passed_over)
-            if (second := self._attempt(Request(result, fixes), again)) is None:
-                return False
-            if again.round in applied.rounds:
-                # Run All goes on if the fixed cell succeeded.
-                outcome.error_in_exec = second.error_in_exec
-                self.shell.last_execution_succeeded = second.success
-                if earlier is None:
-                    self._hand_over(applied.texts, result, outcome)
-                return True
-            self.shell.last_execution_succeeded = outcome.success
-            if not isinstance(second.error_in_exec, Exception | None):
-                return False
-            # Any of several fixes may be to blame, so they go one at a time from here on.
-            passed_over.add(fixes[0].key if len(fixes) == 1 else tuple(fix.key for fix in fixes))
-            fixes = report.first_fixes(chosen.fix == "safe", passed_over)[:1]
-        if self.asked:
-            titles = "; ".join(fix.title for fix in self.asked.fixes)
-            output.say(
-                [f"To keep the last attempt all the same ({titles}), run `%tfcheck proceed`."]
-            )
-        return False
-
-    def _hand_over(
-        self, texts: dict[int, tuple[Source, Source]], result: Result, outcome: Any
-    ) -> None:
-        waiting, number = dict(texts), result.report.cell
-        is_whole_cell = self.cells.running and self.cells.running[0].store_history
-        # A host takes no new text from a cell that has failed.
-        if number in waiting and is_whole_cell and outcome.success:
-            old, new = waiting[number]
-            if hosts.rewrite_running_cell(self.shell, new.text):
-                del waiting[number]
-                output.rewritten(old, new, _UNCHANGED, self.cells.editor_cell(number))
-        self._rewrite(waiting, _UNCHANGED)
-
-    def _rewrite(self, texts: dict[int, tuple[Source, Source]], remark: str) -> None:
+    def rewrite(self, texts: dict[int, tuple[Source, Source]], remark: str) -> None:
         for number, (old, new) in texts.items():
             output.hand_over(old, new, remark, self.cells.editor_cell(number))
 
@@ -296,10 +237,10 @@ class Fixer:
             except RefusedError as error:
                 _refuse(error, request)
         elif hosts.can_run_again(self.shell, report.source(report.cell).text):
-            self._attempt(request, again)
+            self.attempt(request, again)
         else:
-            output.say([_AWAITS])
-        self._rewrite(again.applied.texts, _UNCHANGED)
+            output.say([AWAITS])
+        self.rewrite(again.applied.texts, UNCHANGED)
         return again.applied if again.applied.rounds else None
 
     def _edit(self, request: Request, applied: Applied) -> list[str]:
@@ -315,7 +256,7 @@ class Fixer:
             output.say([str(error)])
             return False
         output.say(told)
-        self._rewrite({n: texts[::-1] for n, texts in applied.texts.items()}, _RESTORED)
+        self.rewrite({n: texts[::-1] for n, texts in applied.texts.items()}, _RESTORED)
         return True
 
     def take_back(self, applied: Applied | None) -> tuple[Applied, list[str]]:
@@ -389,7 +330,7 @@ class Fixer:
                 again.request.result.report.fixed_cells(again.request.fixes),
             )
             self._restate(again.request.result, shows=True)
-            self._rewrite({n: (Source(new[n], n), report.source(n)) for n in new}, _RESTORED)
+            self.rewrite({n: (Source(new[n], n), report.source(n)) for n in new}, _RESTORED)
             hosts.refuse_running_cell(self.shell, f"Another cell ran first. {error}")
 
     def _prepare_again(self, request: Request, running: Source) -> Round:

@@ -12,11 +12,12 @@ from IPython.core.error import InputRejected, UsageError
 
 from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.source import Source
-from tfdebug_ext.notebook import hosts, options
+from tfdebug_ext.notebook import hosts, options, unattended
 from tfdebug_ext.notebook.check import Check, Result
-from tfdebug_ext.notebook.fixing import MAX_ROUNDS, Fixer, is_checked
+from tfdebug_ext.notebook.fixing import Fixer, is_checked
 from tfdebug_ext.notebook.options import Options
 from tfdebug_ext.notebook.ui import output
+from tfdebug_ext.notebook.unattended import MAX_ROUNDS
 from tfdebug_ext.repair import applying
 
 MAX_RESULTS = 100
@@ -166,9 +167,9 @@ class Session(Fixer):
                 is_superseded = self._settle(again, running.check.effects)
             if result.silent or is_superseded:
                 return
-            self._publish(result)
+            self._publish(result, has_just_ended=True)
             report = result.report
-            is_superseded = self._fix_unattended(result, again, outcome)
+            is_superseded = unattended.fix(self, result, again, outcome)
         finally:
             if running.error and not is_superseded:
                 output.show_error(self.shell, running.error, report)
@@ -187,8 +188,8 @@ class Session(Fixer):
 
             Buttons(self, result).show()
 
-    def _publish(self, result: Result) -> None:
-        result.report = applying.with_plans(self.shell, self.cells, result)
+    def _publish(self, result: Result, has_just_ended: bool = False) -> None:
+        result.report = applying.with_plans(self.shell, self.cells, result, has_just_ended)
         self._restate(result, shows=True)
 
     def _restate(self, result: Result, shows: bool) -> None:

@@ -28,7 +28,7 @@ class NeedsConsent(Exception):
     """Its text says what the fix would lose or repeat. Nothing has been changed."""
 
 
-def with_plans(shell: Any, cells: Cells, result: CellRun) -> Report:
+def with_plans(shell: Any, cells: Cells, result: CellRun, has_just_ended: bool) -> Report:
     """The report, with each fix saying what applying it would do."""
     report = result.report
     fixes = [fix for finding in report.findings for fix in finding.fixes if not fix.files]
@@ -38,7 +38,7 @@ def with_plans(shell: Any, cells: Cells, result: CellRun) -> Report:
         from tfdebug_ext.repair.plan import Kernel
 
         kernel, plans = Kernel(shell, cells, report.source(report.cell)), {}
-        rollback = _rollback(shell, cells, result)
+        rollback = _rollback(shell, cells, result, has_just_ended)
         state = [f"Ask first: {question}." for question in rollback.questions]
         state += _put_back(result, rollback, "this run") if rollback.is_possible else ()
         for fix in fixes[:MAX_PLANS]:
@@ -53,7 +53,7 @@ def with_plans(shell: Any, cells: Cells, result: CellRun) -> Report:
     return replace(report, findings=tuple(findings))
 
 
-def _rollback(shell: Any, cells: Cells, result: CellRun) -> Rollback:
+def _rollback(shell: Any, cells: Cells, result: CellRun, has_just_ended: bool = False) -> Rollback:
     from tfdebug_ext.repair.effects import Rollback
 
     if result.effects is None:
@@ -62,7 +62,9 @@ def _rollback(shell: Any, cells: Cells, result: CellRun) -> Rollback:
             False, [f"{unknown}, so the fixed cell would go on from there"], set(), [unknown]
         )
     checked = result.report.source(result.report.cell)
-    return result.effects.rollback(shell, footprint.made_anew(checked, cells.runs()))
+    return result.effects.rollback(
+        shell, footprint.made_anew(checked, cells.runs()), has_just_ended
+    )
 
 
 def _put_back(result: CellRun, rollback: Rollback, run: str) -> Iterator[str]:

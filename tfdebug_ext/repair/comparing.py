@@ -81,7 +81,9 @@ class Comparer:
             values = results.compare_values(
                 first.results, second.results, self._volatile, rounding, not self._has_noise
             )
-            found = _with_values(found, results.verdict(None, values, doubts), bool(doubts))
+            calls_differ = any(real[name].mismatch for name in aimed)
+            verdict = results.verdict(None, values, doubts)
+            found = _with_values(found, verdict, bool(doubts), calls_differ)
         if not found:
             why = "a later check released them" if first.is_released else "the first run left none"
             return [Comparison(None, "unknown", why)]
@@ -161,7 +163,7 @@ class Comparer:
 
 
 def _with_values(
-    found: list[Comparison], values: Comparison | None, has_doubts: bool
+    found: list[Comparison], values: Comparison | None, has_doubts: bool, calls_differ: bool
 ) -> list[Comparison]:
     """Adds the verdict on what the cell left, so that no "same" stands beside a difference."""
     agreeing = [each for each in found if each.verdict == "same"]
@@ -169,18 +171,12 @@ def _with_values(
         return found
     if values.verdict == "different":
         return [*(each for each in found if each not in agreeing), values]
+    if calls_differ and (has_doubts or not agreeing):
+        return found  # They say why already.
     if not agreeing:
-        is_open = any("difference" in each.detail or "differs" in each.detail for each in found)
-        return found if is_open else [*found, values]
-    if values.verdict == "same":
-        first = agreeing[0]
-        merged = replace(first, detail=f"{first.detail}; also {values.detail}")
-        return [merged if each is first else each for each in found]
-    if has_doubts:
-        return [
-            replace(each, detail=f"{each.detail}; in what the cell left, {values.detail}")
-            if each in agreeing and "the two runs differ" not in each.detail
-            else each
-            for each in found
-        ]
-    return [replace(values, function=each.function) if each in agreeing else each for each in found]
+        return [*found, values]
+    if values.verdict == "unknown" and not has_doubts:
+        return [replace(values, function=c.function) if c in agreeing else c for c in found]
+    joint = "; also " if values.verdict == "same" else "; in what the cell left, "
+    merged = replace(agreeing[0], detail=agreeing[0].detail + joint + values.detail)
+    return [merged if each is agreeing[0] else each for each in found]

@@ -45,12 +45,11 @@ class Effects:
     """Of all that it read or touched, as it left them."""
     was_watched: bool = True
 
-    def rollback(self, shell: Any, made_anew: Collection[str]) -> Rollback:
+    def rollback(self, shell: Any, made_anew: Collection[str], has_just_ended: bool) -> Rollback:
         """Names that have been `made_anew` since hold none of the run's work."""
-        namespace = user_names(shell)
-        now = fingerprints.take(namespace, self.prints)
+        now = self.prints if has_just_ended else fingerprints.take(user_names(shell), self.prints)
         moved = {name for name, old in self.prints.items() if not old.matches(now[name])}
-        moved |= self.changes.overtaken() if self.changes else set()
+        moved |= self.changes.overtaken() if self.changes and not has_just_ended else set()
         found = Rollback()
         again = "so the fixed cell would go on from there"
         if self.obstacles:

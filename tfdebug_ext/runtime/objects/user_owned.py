@@ -100,25 +100,33 @@ def container(value: Any) -> Any:
 
 def refill(value: Any, items: Any) -> None:
     """Without the tracking that TensorFlow and Keras add to a container."""
-    held = container(value)
-    if issubclass(type(held), dict):
-        kind: Any = OrderedDict if issubclass(type(held), OrderedDict) else dict
-        kind.clear(held)
+    kind = _base(held := container(value))
+    kind.clear(held)
+    if issubclass(kind, dict):
         for key, item in items.items():
             kind.__setitem__(held, key, item)
     else:
-        kind = next(base for base in CONTAINERS if issubclass(type(held), base))
-        kind.clear(held)
         (kind.update if kind is set else kind.extend)(held, items)
     if held is not value:
         value._update_snapshot()  # Otherwise a checkpoint would refuse it.
 
 
+def _base(held: Any) -> Any:
+    """Its methods run none of a subclass's code."""
+    return next(
+        b for b in (OrderedDict, *CONTAINERS, tuple, frozenset) if issubclass(type(held), b)
+    )
+
+
 def contents(value: Any) -> Any:
-    held = container(value)
-    if issubclass(type(held), dict):
-        return dict(held.items())
-    return list(held)
+    """Returns a plain dict or list with the items of a container or a tuple."""
+    base = _base(held := values.unwrapped(value))
+    return dict(base.items(held)) if issubclass(base, dict) else list(base.__iter__(held))
+
+
+def length(value: Any) -> int:
+    held = values.unwrapped(value)
+    return int(_base(held).__len__(held))
 
 
 def walk(namespace: Mapping[str, Any]) -> Iterator[tuple[heap.Reached, list[str] | None, bool]]:

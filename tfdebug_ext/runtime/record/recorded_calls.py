@@ -85,7 +85,7 @@ class UnfinishedCall:
 def _detached(value: Any) -> Any:
     if type(value) is ops.EagerTensor:
         return on_host(value)
-    is_data = isinstance(value, np.ndarray | tf.RaggedTensor | tf.SparseTensor)
+    is_data = issubclass(type(value), np.ndarray | tf.RaggedTensor | tf.SparseTensor)
     return value if is_data or not type(value).__weakrefoffset__ else weakref.ref(value)
 
 

@@ -35,6 +35,11 @@ def tolerance(dtypes: Iterable[str], across_xla: bool = False) -> float:
     return max((_TOLERANCES.get(dtype, _SINGLE)[across_xla] for dtype in inexact), default=0.0)
 
 
+def _array(value: Any) -> Any:
+    """NumPy cannot convert a scalar `bfloat16` tensor itself."""
+    return np.asarray(value.numpy() if hasattr(value, "numpy") else value)
+
+
 def is_inexact(value: Any) -> bool:
     return "float" in value.dtype.name or "complex" in value.dtype.name
 
@@ -45,14 +50,14 @@ def _is_number(value: Any) -> bool:
 
 def wide(value: Any) -> Any:
     """Returns an array of 64-bit floats."""
-    return np.asarray(value).astype(np.complex128 if "complex" in value.dtype.name else np.float64)
+    return _array(value).astype(np.complex128 if "complex" in value.dtype.name else np.float64)
 
 
 def size(values: Any) -> float:
     """Returns the largest magnitude, leaving out masks such as -1e9. Only floats have one."""
     if not is_inexact(values):
         return 0.0
-    magnitudes = np.abs(np.asarray(values))
+    magnitudes = np.abs(_array(values))
     return float(np.max(magnitudes, initial=0, where=magnitudes < _HUGE))
 
 
@@ -61,7 +66,7 @@ def gaps(a: Any, b: Any) -> Any:
     """Returns how far apart two arrays of one shape are. NaN is equal to NaN only."""
     if not (is_inexact(a) or is_inexact(b)):
         apart = np.abs(wide(a) - wide(b)) if _is_number(a) and _is_number(b) else np.inf
-        return np.where(np.asarray(a) == np.asarray(b), 0, np.maximum(apart, 1))
+        return np.where(_array(a) == _array(b), 0, np.maximum(apart, 1))
     x, y = wide(a), wide(b)
     found = np.where((x == y) | (np.isnan(x) & np.isnan(y)), 0, np.abs(x - y))
     return np.where(np.isnan(found), np.inf, found)
@@ -71,7 +76,7 @@ def gap(a: Any, b: Any) -> float:
     """Returns the largest difference, which is infinite where no number can say it."""
     if tuple(a.shape) != tuple(b.shape) or _is_number(a) != _is_number(b):
         return np.inf
-    return 0.0 if np.array_equal(a, b) else float(np.max(gaps(a, b), initial=0))
+    return 0.0 if np.array_equal(_array(a), _array(b)) else float(np.max(gaps(a, b), initial=0))
 
 
 @np.errstate(all="ignore")
@@ -81,12 +86,12 @@ def allowed(pair: Pair, relative: float) -> float:
         return relative * size(pair.original)
     if not is_inexact(pair.original):
         return 0.0
-    update = np.asarray(pair.original) - np.asarray(pair.start)
-    return 10 * relative * size(np.asarray(update)) + relative / 400 * size(pair.original)
+    update = _array(pair.original) - _array(pair.start)
+    return 10 * relative * size(_array(update)) + relative / 400 * size(pair.original)
 
 
 def says_something(pair: Pair) -> bool:
     """Two NaNs agree, and so do two step counters, whatever the function computes."""
     if is_inexact(pair.original):
-        return bool(np.isfinite(np.asarray(pair.original)).any())
-    return pair.start is None and bool(np.size(pair.original))
+        return bool(np.isfinite(_array(pair.original)).any())
+    return pair.start is None and bool(_array(pair.original).size)

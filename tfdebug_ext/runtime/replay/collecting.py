@@ -133,13 +133,13 @@ def _parts(value: Any) -> Iterable[tuple[str, Any]]:
         value, kind = tf.nest.flatten(value, expand_composites=True), list
     if issubclass(kind, dict):
         named = [(f"[{k!r}]", item) for k, item in dict.items(value) if type(k) in heap.SCALARS]
-        return [(LENGTH, len(value)), *named]
+        return [(LENGTH, user_owned.length(value)), *named]
     if issubclass(kind, set):
-        return [(LENGTH, len(value))]
+        return [(LENGTH, user_owned.length(value))]
     if (function := python_function(value)) and user_owned.is_users(function.__module__):
         return ((f".{name}", item) for name, item in closure(function).items())
     if issubclass(kind, values.SEQUENCES):
-        items = list(value)
+        items = user_owned.contents(value)
         if all(type(item) in _NUMBERS or issubclass(type(item), np.number) for item in items):
             return [("", np.array(items))]
         ends = range(len(items)) if len(items) <= 200 else (*range(100), *range(-100, 0))

@@ -8,7 +8,7 @@ from __future__ import annotations
 import time
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -40,7 +40,9 @@ from tfdebug_ext.runtime.replay.interpreter import (
 )
 from tfdebug_ext.runtime.replay.originals import Original
 
-MAX_CALLS = 3
+LEAST_CALLS = 3
+SPARE_SECONDS = 2
+"""More calls than that are replayed until this time has gone by."""
 MAX_SECONDS = 20
 _STAND_INS: dict[str, Callable[[Values, list[int], Any], Any]] = {
     "RandomUniform": lambda x, seed, dtype: tf.random.stateless_uniform(x[0], seed, dtype=dtype),
@@ -139,10 +141,9 @@ def compare(
     """
     try:
         with quietly():
-            found = (_case(original, call, paths, handles, draws_under_xla) for call in calls)
-            if not (cases := [case for case in found if case]):
-                raise Unknown("the fixed function was called with other arguments than it was")
-            return _judge(name, [*cases[:-1][: MAX_CALLS - 1], cases[-1]], original.stale)
+            ordered = [*calls[:1], *calls[:0:-1][:1], *calls[1:-1]]
+            found = (_case(original, call, paths, handles, draws_under_xla) for call in ordered)
+            return _judge(name, filter(None, found), original.stale)
     except OutOfSteps:
         raise Unknown(f"replaying it takes more than {MAX_SECONDS} s") from None
 
@@ -278,11 +279,13 @@ def _replay(case: _Case, deadline: float, nudge: float = 0.0) -> list[Pair]:
     return pairs
 
 
-def _judge(name: str, cases: Sequence[_Case], stale: bool) -> Verdict:
+def _judge(name: str, offered: Iterable[_Case], stale: bool) -> Verdict:
     deadline, largest = time.monotonic() + MAX_SECONDS, 0.0
     compared: dict[str, bool] = {}
     noisy: set[str] = set()
-    for case in cases:
+    cases: list[_Case] = []
+    for case in offered:
+        cases.append(case)
         dtypes = {t.dtype for *_, node in _nodes(case.graph) for t in node.outputs}
         pairs, tolerance = _replay(case, deadline), closeness.tolerance(dtypes)
         for pair in (pair for pair in pairs if pair.name not in noisy):
@@ -304,12 +307,17 @@ def _judge(name: str, cases: Sequence[_Case], stale: bool) -> Verdict:
             largest = max(largest, gap)
             if closeness.says_something(pair):
                 compared[pair.name] = pair.start is None
+        if len(cases) >= LEAST_CALLS and time.monotonic() > deadline - MAX_SECONDS + SPARE_SECONDS:
+            break
+    if not cases:
+        raise Unknown("the fixed function was called with other arguments than it was")
     if noisy and (not any(compared.values()) or len(noisy) > len(compared)):
         raise Rounding(f"rounding alone moves {min(noisy)} as far as it differs")
     if not compared:
         raise Unknown("it gives no finite result, and changes no weight")
-    calls = listing(f"{case.call.id[1]:,}" for case in cases)
-    detail = f"{results.tally(compared)}, in call{'s' * bool(cases[1:])} {calls}"
+    numbers = sorted(case.call.id[1] for case in cases)
+    calls = f"call{'s' * bool(cases[1:])} {listing(f'{number:,}' for number in numbers)}"
+    detail = f"{results.tally(compared)}, in {count(len(cases), 'call') if numbers[4:] else calls}"
     detail += " of this run, against the original replayed on the same inputs and weights"
     if any(case.draws for case in cases):
         detail += ", with both functions given the same random draws"

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tfdebug_ext.runtime.state import slots, survey
 from tfdebug_ext.runtime.state.sensors import Allowance, Sensor
 from tfdebug_ext.runtime.state.survey import Piece, Survey
@@ -48,7 +46,7 @@ def _mark(piece: Piece, allowance: Allowance) -> Hashable:
     state = piece.state
     if isinstance(state, Sensor):
         return state.read(allowance)
-    if isinstance(piece.found.value, np.ndarray) or type(state) is slots.Variable:
+    if type(state) in (slots.Array, slots.Variable):
         return survey.sensor(piece.found.value, "").read(allowance)
     value = state.read()
     if isinstance(work := piece.work, frozenset):

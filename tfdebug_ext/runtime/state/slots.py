@@ -6,6 +6,7 @@ import os
 import random
 import weakref
 import zlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
@@ -37,7 +38,7 @@ def loosely(value: Any) -> Callable[[], Any]:
     return weakref.ref(value) if type(value).__weakrefoffset__ else lambda: value
 
 
-class Slot:
+class Slot(ABC):
     size = 0
     """The bytes that one reading holds."""
 
@@ -53,11 +54,12 @@ class Slot:
     def is_gone(self) -> bool:
         return self._owner() is None
 
-    def read(self) -> Any:
-        raise NotImplementedError
+    @abstractmethod
+    def read(self) -> Any: ...
 
     def write(self, value: Any) -> None:
-        raise NotImplementedError
+        """A slot that `changes` splits into smaller ones is never written as a whole."""
+        raise TypeError(f"{type(self).__name__} cannot be written")
 
     def mark(self, value: Any) -> Hashable:
         """Returns what tells this reading from another, without holding any object."""
@@ -110,7 +112,7 @@ class Items(Slot):
 
     def __init__(self, container: Any) -> None:
         super().__init__(container)
-        self.size = 8 * len(user_owned.container(container))
+        self.size = 8 * user_owned.length(container)
 
     def read(self) -> Any:
         return user_owned.contents(self._owner())
@@ -120,7 +122,7 @@ class Items(Slot):
 
     def mark(self, value: Any) -> Hashable:
         items = [*value, *value.values()] if isinstance(value, dict) else value
-        is_set = isinstance(user_owned.container(self._owner()), set)
+        is_set = issubclass(type(self._owner()), set)
         return hash((frozenset if is_set else tuple)(map(token, items)))
 
 
@@ -136,9 +138,9 @@ class Attribute(Slot):
 
     def write(self, value: Any) -> None:
         owner = self._owner()
-        if isinstance(owner, type) and value is ABSENT:
+        if issubclass(type(owner), type) and value is ABSENT:
             type.__delattr__(owner, self.name)
-        elif isinstance(owner, type):
+        elif issubclass(type(owner), type):
             type.__setattr__(owner, self.name, value)
         elif value is ABSENT:
             _table(owner).pop(self.name, None)
@@ -164,7 +166,7 @@ class Attributes(Slot):
 
 
 def _table(owner: Any) -> Any:
-    return vars(owner) if isinstance(owner, type) else user_owned.attributes(owner)
+    return vars(owner) if issubclass(type(owner), type) else user_owned.attributes(owner)
 
 
 class Field(Slot):

@@ -195,7 +195,7 @@ class Survey:
             if user_owned.is_users(kind.__module__):
                 yield from self._attributes(found)
         elif issubclass(type(values.unwrapped(value)), tuple | frozenset):
-            yield from self._items(found, list(values.unwrapped(value)))
+            yield from self._items(found, user_owned.contents(value))
         elif issubclass(kind, np.ndarray):
             if value.flags.writeable:
                 yield sensor(value, "a file") if kind is np.memmap else slots.Array(value)
