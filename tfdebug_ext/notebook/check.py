@@ -258,6 +258,9 @@ class Check:
         touched = (
             self.effects.touched if self.effects else names.keys() if self._keeps_results else ()
         )
+        has_fixes = any(finding.fixes for finding in report.findings)
+        if not (has_fixes or self._trial or self._keeps_results):
+            touched = ()  # No run will be held against this one.
         is_safe = (fix.safety == "safe" for finding in report.findings for fix in finding.fixes)
         compares = self._keeps_results or any(is_safe) or bool(self._trial and self._trial.compares)
         return Baseline(self._watch.recording, trace, report, names, touched, compares)

@@ -10,7 +10,7 @@ import sysconfig
 from collections import OrderedDict, deque
 from collections.abc import Iterator, Mapping
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, cast
 
 from tfdebug_ext.runtime.objects import heap, values
 from tfdebug_ext.runtime.objects.callables import python_function
@@ -61,7 +61,8 @@ def _globals_used(code: CodeType) -> frozenset[str]:
 
 def names_spelled(value: Any) -> set[str]:
     """The attributes that the user's own methods may set on a Keras object or a `tf.Module`."""
-    return _spelled_by(type(value)) - _KERAS_OWN
+    kind = type(value)
+    return _spelled_by(kind) - _KERAS_OWN if is_users(kind.__module__) else set()
 
 
 def own_attributes(value: Any) -> list[str] | None:
@@ -100,7 +101,8 @@ def container(value: Any) -> Any:
 
 def refill(value: Any, items: Any) -> None:
     """Without the tracking that TensorFlow and Keras add to a container."""
-    kind = _base(held := container(value))
+    held = container(value)
+    kind = _base(cast(Any, type(held)))
     kind.clear(held)
     if issubclass(kind, dict):
         for key, item in items.items():
@@ -111,22 +113,22 @@ def refill(value: Any, items: Any) -> None:
         value._update_snapshot()  # Otherwise a checkpoint would refuse it.
 
 
-def _base(held: Any) -> Any:
+@functools.lru_cache(maxsize=256)
+def _base(kind: Any) -> Any:
     """Its methods run none of a subclass's code."""
-    return next(
-        b for b in (OrderedDict, *CONTAINERS, tuple, frozenset) if issubclass(type(held), b)
-    )
+    return next(b for b in (OrderedDict, *CONTAINERS, tuple, frozenset) if issubclass(kind, b))
 
 
 def contents(value: Any) -> Any:
     """Returns a plain dict or list with the items of a container or a tuple."""
-    base = _base(held := values.unwrapped(value))
+    held = values.unwrapped(value)
+    base = _base(cast(Any, type(held)))
     return dict(base.items(held)) if issubclass(base, dict) else list(base.__iter__(held))
 
 
 def length(value: Any) -> int:
     held = values.unwrapped(value)
-    return int(_base(held).__len__(held))
+    return int(_base(cast(Any, type(held))).__len__(held))
 
 
 def walk(namespace: Mapping[str, Any]) -> Iterator[tuple[heap.Reached, list[str] | None, bool]]:

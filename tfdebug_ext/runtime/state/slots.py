@@ -91,6 +91,17 @@ class Variable(Slot):
     def mark(self, value: Any) -> Hashable:
         return None if value is None else checksum(np.asarray(value._numpy()))
 
+    def changes(self, before: Any) -> Iterator[tuple[Slot, Any]]:
+        now = self.read()
+        if before is None or now is None:
+            return
+        old, new = np.asarray(before._numpy()), np.asarray(now._numpy())
+        is_same_buffer = old.ctypes.data == new.ctypes.data
+        if not is_same_buffer and (
+            checksum(old.flat[:8]) != checksum(new.flat[:8]) or checksum(old) != checksum(new)
+        ):
+            yield self, before
+
 
 class Array(Slot):
     def __init__(self, array: Any) -> None:

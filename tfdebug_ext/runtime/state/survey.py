@@ -57,6 +57,7 @@ _UNRESTORABLE = {
     (tf.summary.SummaryWriter, tf.io.TFRecordWriter, tf.io.gfile.GFile): "a file",
     (*sensors.TABLES, tf.queue.QueueBase): "a table or a queue",
 }
+_BUILT_IN = frozenset(user_owned.CONTAINERS)
 _IMMUTABLE_TYPE = 1 << 8
 PLAIN = (types.SimpleNamespace, argparse.Namespace, UserDict, UserList)
 _CACHE = type(functools.lru_cache(len))
@@ -99,10 +100,23 @@ def _packages(kind: Any) -> frozenset[str]:
 
 def _is_constant(value: Any) -> bool:
     kind: Any = type(value)
+    return (
+        _is_constant_type(kind) or value is sys.stdout or value is sys.stderr or value is sys.stdin
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_constant_type(kind: Any) -> bool:
     if kind in heap.SCALARS or kind is object or issubclass(kind, _CONSTANTS):
         return True
-    is_console = any(value is stream for stream in (sys.stdout, sys.stderr, sys.stdin))
-    return is_console or kind.__module__ == "typing" or not _DISPLAYS.isdisjoint(_packages(kind))
+    return kind.__module__ == "typing" or not _DISPLAYS.isdisjoint(_packages(kind))
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_keras_object(kind: Any) -> bool:
+    """Most of a model's parts are, so they are told first."""
+    is_keras = not _packages(kind).isdisjoint(("keras", "tf_keras"))
+    return is_keras and not issubclass(kind, (*user_owned.CONTAINERS, tuple, type, tf.Variable))
 
 
 def is_followed(value: Any) -> bool:
@@ -188,10 +202,14 @@ class Survey:
 
     def _visit(self, found: Found) -> Iterator[Any]:
         """Yields the object's slots and sensors, and what it leads to."""
-        value, kind = found.value, type(found.value)
-        if user_owned.container(value) is not None:
+        value = found.value
+        kind: Any = type(value)
+        if _is_keras_object(kind):
+            yield from self._attributes(found)
+        elif kind in _BUILT_IN or user_owned.container(value) is not None:
             yield slots.Items(value)
-            yield from self._items(found, user_owned.contents(value))
+            if user_owned.length(value):
+                yield from self._items(found, user_owned.contents(value))
             if user_owned.is_users(kind.__module__):
                 yield from self._attributes(found)
         elif issubclass(type(values.unwrapped(value)), tuple | frozenset):
@@ -318,11 +336,10 @@ class Survey:
         if keras_types.is_a(value, "Functional", "Sequential"):
             layers = enumerate(value._flatten_layers(include_self=False, recursive=False))
             yield from (found.child(f".layers[{n}]", layer, rest) for n, layer in layers)
-        held = user_owned.attributes(value).items()
+        held = [p for p in user_owned.attributes(value).items() if not _is_constant(p[1])]
         for name, item in sorted(held, key=lambda pair: str(pair[0]).startswith("_")):
-            if type(item) not in heap.SCALARS:
-                step = "" if name == "_value" else f".{name}"
-                yield found.child(step, item, "work" if name in own else rest)
+            step = "" if name == "_value" else f".{name}"
+            yield found.child(step, item, "work" if name in own else rest)
         if user_owned.is_users(kind.__module__):
             yield found.child("", kind, "work")
             members = itertools.chain.from_iterable(vars(base).items() for base in kind.__mro__)
