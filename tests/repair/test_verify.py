@@ -234,15 +234,52 @@ def test_a_trace_that_raised_is_compared_with_the_original_run_eagerly(nb):
             log.append(by)
             w.assign_add(by)
             return x * w * float(x.numpy().sum())
-        out = f(np.ones(2, "float32"), by=2.0)
+        out = [f(n * tf.random.uniform([2]), by=2.0) for n in (1, -1, 1)]
     """
-    ran = fix(nb, cell, {"float(x.numpy().sum())": "tf.reduce_mean(x)"}, "safe")
+    old = "float(x.numpy().sum())"
+    ran = fix(nb, cell, {old: "tf.abs(tf.reduce_sum(x))"}, "safe")
     assert (compared(ran).verdict, ran.report.proof.taken_back) == ("different", True)
+    assert compared(ran).detail.startswith("the output, in call 2")
     assert nb.value("float(w), log") == (1, [2])
-    ran = fix(nb, cell, {"float(x.numpy().sum())": "tf.reduce_sum(x)"}, "safe")
+    ran = fix(nb, cell, {old: "tf.reduce_sum(x)"}, "safe")
     assert compared(ran).verdict == "same"
-    assert compared(ran).detail.endswith("variable, in 1 call, against the original run eagerly")
-    assert nb.value("float(w), log") == (3, [2, 2])
+    assert compared(ran).detail.endswith("variable, in 3 calls, against the original run eagerly")
+    assert nb.value("float(w), log, len(out), f(tf.ones(2), 2.0)[0].numpy()") == (7, [2, 2], 3, 18)
+
+
+def test_a_replay_does_not_vouch_for_an_edit_that_lies_outside_it(nb):
+    cell = """
+        data = tf.data.Dataset.range(50).shuffle(50).map(lambda n: n / 255)
+        f = tf.function(lambda x: x * 2)
+        out = [f(x) for x in data]
+    """
+    comparison = compared(fix(nb, cell, {"/ 255": "/ 128"}, "safe"))
+    assert comparison.verdict == "unknown" and comparison.detail.endswith("in each run")
+
+
+def test_labels_count_and_a_mask_does_not_pass_for_rounding(nb):
+    nb.run("f = tf.function(lambda x: tf.nn.softmax(x * 2 + [0, 0, -1e9]))")
+    cell = "labels = ['ab'[int(p > 0.5)] for p in f(tf.range(3.0))[:2]]"
+    assert compared(fix(nb, cell, {"> 0.5": "> 0.1"}, "safe")).verdict == "different"
+    assert compared(fix(nb, cell, {"x * 2": "x * 3"}, "safe")).verdict == "different"
+
+
+def test_what_the_clock_decides_is_no_difference(nb):
+    nb.run("""
+        import time
+        class Meter:
+            total = 0.0
+            def update(self, value):
+                self.total += value
+        w, meter = tf.Variable(0.0), Meter()
+        f = tf.function(lambda: w.assign_add(1.0 + 0))
+    """)
+    ran = fix(
+        nb, "t = time.time()\nf()\nmeter.update((time.time() - t) * 1e6)", {"+ 0": "- 0"}, "safe"
+    )
+    assert compared(ran).verdict == "same"
+    cell = "t = time.time()\nwhile time.time() < t + 0.2 or not w:\n    f()"
+    assert fix(nb, cell, {"- 0": "* 1"}, "safe").report.proof.worse is None
 
 
 def test_the_report_tells_resolved_from_remaining_and_new(nb):

@@ -30,7 +30,7 @@ def judge(
         raise Worse(f"the fixed file got less far ({'; '.join(reasons[:1])})")
     is_safe = all(fix.safety == "safe" for fix in fixes)
     volatility = footprint.volatility(old.sources, ())
-    doubts = ["it makes a random generator without a seed"] if volatility.is_unseeded else []
+    doubts = list(volatility.doubts)
     share = volatility.least_work(is_safe and not _doubts(before, after))
     for place in sorted(before.finished & before.results.keys() & after.results.keys()):
         if less := results.less_work(before.results[place], after.results[place], share):

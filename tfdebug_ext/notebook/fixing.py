@@ -140,8 +140,10 @@ class Fixer(ABC):
         if not (again and again.round and (trial := again.round.trial)):
             return
         again.round.trial = None
+        if result.effects and result.effects.changes:
+            again.round.steps.append(result.effects.changes)
         try:
-            again.proof = trial.proof(result, error, progress.step)
+            again.proof = trial.proof(result, error, again.round.suspended, progress.step)
         except Exception as fault:
             note = f"The fix could not be judged: {own_fault(fault)}."
             result.report = replace(result.report, notes=(*result.report.notes, note))

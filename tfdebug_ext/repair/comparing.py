@@ -2,12 +2,14 @@
 
 What the first run really returned comes first. Where the two runs had other inputs, or the first
 did not get that far, the original's graph is replayed on the fixed run's calls. Where there is no
-graph, the original is run eagerly on the call that failed.
+graph, the original is run eagerly on those calls.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+import time
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,11 +18,17 @@ from tfdebug_ext.model.faults import own_fault
 from tfdebug_ext.model.proof import Comparison
 from tfdebug_ext.repair.cell_run import CellRun
 from tfdebug_ext.repair.cells import user_names
+from tfdebug_ext.runtime.graphs.graphs import draws_in
 from tfdebug_ext.runtime.record import recorded_calls
-from tfdebug_ext.runtime.record.recorded_calls import CallRecorder
+from tfdebug_ext.runtime.record.recorded_calls import CallRecorder, RecordedCall
 from tfdebug_ext.runtime.replay import collecting, comparison, oracle, results
 from tfdebug_ext.runtime.replay.originals import Baseline, Identity, Original
 from tfdebug_ext.runtime.replay.results import Agreement, Results
+
+EAGER_SECONDS = 3
+"""No further call is run eagerly after this time."""
+Suspend = Callable[[], AbstractContextManager[None]]
+"""Gives the kernel its old code and state for a while."""
 
 
 class Comparer:
@@ -37,32 +45,27 @@ class Comparer:
         self._doubts, self._volatile = list(doubts), volatile
         kept = self._first.originals if self._first else {}
         self._originals = {key: kept[key].held() for key in functions if key in kept}
-        self._eager, self._has_noise = Results(), False
-        for identity, original in self._originals.items():
-            try:
-                self._consult(identity, original)
-            except oracle.NoOracle as reason:
-                original.problem = str(reason)
-            except Exception as fault:
-                original.problem = f"running the original met {own_fault(fault)}"
-
-    def _consult(self, identity: Identity, original: Original) -> None:
-        place = self._shell.user_ns, partial(user_names, self._shell)
-        call = self._first and self._first.unfinished
-        if original.unvectorizable:
-            (options, signature), original.unvectorizable = original.unvectorizable, None
-            original.traces.append(oracle.trace_without_pfor(options, signature, *place))
-        elif call and call.id[0] == identity.name and not original.traces:
-            self._eager.samples[call.id] = oracle.run_eagerly(call, *place)
+        self._has_noise = False
+        self._place = shell.user_ns, partial(user_names, shell)
+        unfinished = self._first and self._first.unfinished
+        self._failed = {unfinished.id[0]: unfinished.restored()} if unfinished else {}
+        for original in self._originals.values():
+            if original.unvectorizable:
+                with _noting_problem(original):
+                    original.traces.append(
+                        oracle.trace_without_pfor(*original.unvectorizable, *self._place)
+                    )
 
     def prepare(self, recorder: CallRecorder) -> None:
         if self._first:
             first = self._first.results
             whole = {key for key, sample in first.samples.items() if sample.variables}
-            last = {*first.calls.items(), *self._eager.samples}
+            last = set(first.calls.items())
             recorder.want({*first.samples, *last}, whole | last)
 
-    def compare(self, after: CellRun, step: Callable[[str], None]) -> list[Comparison]:
+    def compare(
+        self, after: CellRun, suspended: Suspend, step: Callable[[str], None]
+    ) -> list[Comparison]:
         first, second = self._first, after.observed
         if not (first and second):
             return [Comparison(None, "unknown", "one of the two runs could not be checked")]
@@ -73,7 +76,9 @@ class Comparer:
         found = []
         for identity in self._originals:
             step(f"comparing `{identity.name}` with the original")
-            found.append(self._function(identity, real[first.logged_as[identity]], doubts, second))
+            found.append(
+                self._function(identity, real[first.logged_as[identity]], doubts, second, suspended)
+            )
         others = (results.verdict(own[n], real[n], doubts) for n in sorted(own.keys() - aimed))
         found += (each for each in others if each and each.verdict == "different")
         if self._finished and not after.failed:
@@ -90,7 +95,12 @@ class Comparer:
         return list(dict.fromkeys(found))
 
     def _function(
-        self, identity: Identity, real: Agreement, doubts: list[str], second: Baseline
+        self,
+        identity: Identity,
+        real: Agreement,
+        doubts: list[str],
+        second: Baseline,
+        suspended: Suspend,
     ) -> Comparison:
         assert self._first
         name, original = identity.name, self._originals[identity]
@@ -104,7 +114,7 @@ class Comparer:
         except comparison.Rounding as reason:
             return Comparison(name, "unknown", str(reason))
         except comparison.Unknown as reason:
-            eager = self._against_eager(name, doubts, second.results)
+            eager = self._against_eager(identity, second, suspended)
             return eager or direct or Comparison(name, "unknown", str(reason))
         if direct is None or direct.verdict == "same" or replayed.verdict == "different":
             return replayed
@@ -124,7 +134,8 @@ class Comparer:
         elif direct.verdict == "different":
             stale = "; a new trace also takes up Python values that have changed"
             return replace(direct, detail=direct.detail + (stale if original.stale else ""))
-        if doubts and name not in self._first.seeded:
+        is_explained = results.WAS_WRONG in doubts or self._edit_shows(identity, second)
+        if doubts and name not in self._first.seeded and is_explained:
             return replace(
                 replayed, detail=f"{replayed.detail}; the two runs differ, since {doubts[0]}"
             )
@@ -133,12 +144,9 @@ class Comparer:
     def _replay(self, identity: Identity, second: Baseline) -> comparison.Verdict:
         assert self._first
         original = self._originals[identity]
-        own = [c for c in second.calls if second.identities.get(id(c.graph)) == identity]
         if not original.traces:
             raise comparison.Unknown(original.problem)
-        if not (
-            calls := [call for call in own if call.has_all_weights and call.outputs is not None]
-        ):
+        if not (calls := _calls_of(identity, second)):
             if self._first.logged_as[identity] in second.too_large:
                 limit = recorded_calls.MAX_BYTES >> 20
                 raise comparison.Unknown(f"its inputs, outputs and weights exceed {limit} MiB")
@@ -147,19 +155,54 @@ class Comparer:
         draws = self._first.logged_as[identity] in second.results.compiled_draws
         return comparison.compare(identity.name, original, calls, self._first.paths, handles, draws)
 
-    def _against_eager(self, name: str, doubts: list[str], second: Results) -> Comparison | None:
-        found = results.compare_calls(name, self._eager, second)
-        if found.mismatch and found.mismatch.start != "same":
-            doubts = [*doubts, "the eager run had other inputs or weights"]
-        elif found.mismatch:
-            doubts = [
-                doubt
-                for doubt in results.doubts_between(self._eager, second)
-                if f"`{name}`" in doubt
-            ]
-        if (made := results.verdict(name, found, doubts)) is None or made.verdict == "unknown":
-            return made
+    def _edit_shows(self, identity: Identity, second: Baseline) -> bool:
+        """Can a replay of this function speak for the fix? Not if the edit lies elsewhere."""
+        assert self._first
+        if second.traces < self._first.traces:
+            return True
+        old = self._originals[identity].traces[0].graph
+        return not comparison.are_alike(old, _calls_of(identity, second)[0].graph)
+
+    def _against_eager(
+        self, identity: Identity, second: Baseline, suspended: Suspend
+    ) -> Comparison | None:
+        name, original, eager = identity.name, self._originals[identity], Results()
+        calls = [c for c in _calls_of(identity, second) if c.id in second.results.samples]
+        if original.traces or not calls or not (failed := self._failed.get(name)):
+            return None
+        if draws_in(calls[0].graph) or name in second.results.compiled_draws:
+            return Comparison(name, "unknown", "it draws other random numbers when run eagerly")
+        deadline = time.monotonic() + EAGER_SECONDS
+        with _noting_problem(original), suspended():
+            for call in calls:
+                real = second.results.samples[call.id]
+                eager.samples[call.id] = oracle.run_eagerly(failed, call, real, *self._place)
+                if time.monotonic() > deadline:
+                    break
+        found = results.compare_calls(name, eager, second.results)
+        has_same_start = not found.mismatch or found.mismatch.start == "same"
+        made = results.verdict(
+            name, found, () if has_same_start else ["the eager run had other variables"]
+        )
+        if made is None or made.verdict == "unknown":
+            return made or Comparison(name, "unknown", original.problem)
         return replace(made, detail=f"{made.detail}, against the original run eagerly")
+
+
+def _calls_of(identity: Identity, run: Baseline) -> list[RecordedCall]:
+    """Returns those that were recorded whole, with their variables and results."""
+    own = (call for call in run.calls if run.identities.get(id(call.graph)) == identity)
+    return [call for call in own if call.has_all_weights and call.outputs is not None]
+
+
+@contextmanager
+def _noting_problem(original: Original) -> Iterator[None]:
+    try:
+        yield
+    except oracle.NoOracle as reason:
+        original.problem = str(reason)
+    except Exception as fault:
+        original.problem = f"running the original met {own_fault(fault)}"
 
 
 def _with_values(

@@ -25,7 +25,7 @@ _REFLECTIVE = frozenset({"globals", "locals", "vars", "eval", "exec", "get_ipyth
 _MAGIC = re.compile(r"^\s*(?:[\w.,\s]+=\s*)?(%%?\w+|!)(.*)", re.MULTILINE)
 _MEASURES = re.compile(
     r"(^|_)(time|timer|timeit|clock|now|today|utcnow|perf_counter|monotonic)(_ns)?$"
-    r"|tracing_count|memory|^(id|getpid|getrusage|uuid\d|mkd?temp|urandom)$"
+    r"|tracing_count|memory_(info|usage)|(virtual|traced)_memory|^(id|getpid|getrusage|uuid\d|mkd?temp|urandom)$"
 )
 _GENERATORS = frozenset({"default_rng", "Random", "RandomState", "from_non_deterministic_state"})
 
@@ -103,14 +103,14 @@ def statement_at(source: Source, line: int) -> int:
 class Volatility(NamedTuple):
     names: frozenset[str]
     """Those that may hold a time, a count of traces or the like, which no two runs share."""
-    is_unseeded: bool
-    """The code makes a random generator without a seed."""
+    doubts: tuple[str, ...]
+    """Why two runs of the code may go different ways."""
     stops_early: bool
     """How long it runs may depend on its results."""
 
     def least_work(self, is_repeatable: bool) -> float:
         """Returns the share of the first run's work that a second must do, besides some."""
-        if is_repeatable and not self.names and not self.is_unseeded:
+        if is_repeatable and not self.names and not self.doubts:
             return 1.0
         return 0.0 if self.stops_early else 0.5
 
@@ -120,21 +120,24 @@ def volatility(checked: Sequence[Source], others: Iterable[Source]) -> Volatilit
     trees = {source: parse(source) or ast.Module([], []) for source in (*others, *checked)}
     program = CallGraph(trees.values())
     simple = [Statement(s, node) for s in checked for node in _simple_statements(trees[s].body)]
-    tainted, size = set[str](), -1
+    tainted, size, is_timed = set[str](), -1, False
     while size != (size := len(tainted)):
         for statement in simple:
             measures = any(map(_MEASURES.search, program.reach(statement.node)))
             if measures or statement.reads & tainted:
-                tainted |= statement.binds | changed_by(statement.node)
-            if measures:
+                tainted |= statement.binds | changed_by(statement.node) | {statement.subject or ""}
                 tainted.update(*map(changed_by, program.bodies(program.reach(statement.node))))
+                is_timed |= isinstance(statement.node, _Test)
+    tainted.discard("")
     called = set().union(*(program.reach(statement.node) for statement in simple))
     code = [*(statement.node for statement in simple), *program.bodies(called)]
     made = (call for node in code for call in find(node, ast.Call))
-    is_unseeded = any(last_name(c.func) in _GENERATORS and not (c.args or c.keywords) for c in made)
+    doubts = ["the clock decides which of its lines run"] if is_timed else []
+    if any(last_name(c.func) in _GENERATORS and not (c.args or c.keywords) for c in made):
+        doubts.append("the code makes a random generator without a seed")
     whole = (*(trees[source] for source in checked), *code)
     stops = (_may_stop(part) for node in whole for part in ast.walk(node))
-    return Volatility(frozenset(tainted), is_unseeded, any(stops))
+    return Volatility(frozenset(tainted), tuple(doubts), any(stops))
 
 
 def _may_stop(node: ast.AST) -> bool:
@@ -142,8 +145,11 @@ def _may_stop(node: ast.AST) -> bool:
     return is_callbacks or isinstance(node, ast.While | ast.Break)
 
 
+class _Test(ast.Assign):
+    """The head of a loop or a branch, as a statement that binds all that its body does."""
+
+
 def _simple_statements(body: Sequence[ast.AST]) -> Iterator[ast.stmt]:
-    """A loop's or a branch's head counts as a statement that binds all that its body does."""
     for node in body:
         inner = [
             c for c in ast.iter_child_nodes(node) if isinstance(c, ast.stmt | ast.ExceptHandler)
@@ -154,5 +160,5 @@ def _simple_statements(body: Sequence[ast.AST]) -> Iterator[ast.stmt]:
             yield node
         elif isinstance(node, ast.While | ast.If):
             bound: list[ast.expr] = [ast.Name(name, ast.Store()) for name in writes_of(node)]
-            yield ast.Assign(bound, node.test)
+            yield _Test(bound, node.test)
         yield from _simple_statements(inner)

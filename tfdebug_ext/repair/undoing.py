@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from contextlib import ExitStack
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -41,6 +41,17 @@ class Round:
 
         self.steps = [Changes.joined([self._names.close(), *self.steps])]
         return self.steps[0]
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """For a while, the kernel has its old code and the state that the first run left."""
+        from tfdebug_ext.runtime.state.transaction import STREAMS
+
+        redo = self.changes().revert(spared={STREAMS})
+        try:
+            yield
+        finally:
+            redo.revert(is_forced=True)
 
     def take_back(self) -> list[str]:
         """Call before anything else runs. Returns what could not be put back."""

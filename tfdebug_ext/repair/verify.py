@@ -14,7 +14,7 @@ from tfdebug_ext.model.proof import Comparison, Cost, Proof
 from tfdebug_ext.repair import footprint
 from tfdebug_ext.repair.cell_run import CellRun
 from tfdebug_ext.repair.cells import Cells, line_map
-from tfdebug_ext.repair.comparing import Comparer
+from tfdebug_ext.repair.comparing import Comparer, Suspend
 from tfdebug_ext.runtime.graphs import errors
 from tfdebug_ext.runtime.record.recorded_calls import CallRecorder
 from tfdebug_ext.runtime.replay import results
@@ -39,8 +39,7 @@ class Trial:
         self._doubts, self._chosen = list(doubts), self._choose()
         checked = before.report.source(before.report.cell)
         self._volatility = volatility = footprint.volatility([checked], cells.others(checked))
-        if volatility.is_unseeded:
-            self._doubts.append("the cell makes a random generator without a seed")
+        self._doubts += volatility.doubts
         is_wrong = any(f.severity == "error" and not f.predicted for f in self._aimed)
         if is_wrong and not before.failed:
             self._doubts.insert(0, results.WAS_WRONG)
@@ -66,13 +65,17 @@ class Trial:
         return list(dict.fromkeys(named or known.values()))[:MAX_FUNCTIONS]
 
     def proof(
-        self, after: CellRun, error: BaseException | None, step: Callable[[str], None]
+        self,
+        after: CellRun,
+        error: BaseException | None,
+        suspended: Suspend,
+        step: Callable[[str], None],
     ) -> Proof:
         """Judges the run after the fix. `step` is told what is being compared."""
         before, main = self._before, next(iter(self._chosen), None)
         remaining, new, gone = _match(before.report.findings, after.report.findings)
         unreached = [finding for finding in gone if not self._reached(finding, after)]
-        comparisons = self._comparisons(after, step)
+        comparisons = self._comparisons(after, suspended, step)
         finished = not before.failed and error is None
         costs = (_cost(before, main), _cost(after, main)) if finished else (None, None)
         worse = self._raises_anew(after, error) if error else None
@@ -96,10 +99,12 @@ class Trial:
         a, b, c, d = map(_headlines, (resolved, remaining, new, unreached))
         return Proof(a, b, c, d, comparisons, *costs, worse)
 
-    def _comparisons(self, after: CellRun, step: Callable[[str], None]) -> tuple[Comparison, ...]:
+    def _comparisons(
+        self, after: CellRun, suspended: Suspend, step: Callable[[str], None]
+    ) -> tuple[Comparison, ...]:
         comparer, self._comparer = self._comparer, None
         try:
-            found = comparer.compare(after, step) if comparer else []
+            found = comparer.compare(after, suspended, step) if comparer else []
         except Exception as fault:
             return (Comparison(None, "unknown", f"the comparison met {own_fault(fault)}"),)
         is_blameless = [c.verdict == "different" and not self._safe for c in found]

@@ -18,7 +18,7 @@ _TOLERANCES = {
 }
 _SINGLE = (1e-4, 1e-3)
 """Relative, for the same kernels and for XLA's, which reorder sums and approximate functions."""
-_HUGE = 1e8
+HUGE = 1e8
 
 
 class Pair(NamedTuple):
@@ -58,7 +58,7 @@ def size(values: Any) -> float:
     if not is_inexact(values):
         return 0.0
     magnitudes = np.abs(_array(values))
-    return float(np.max(magnitudes, initial=0, where=magnitudes < _HUGE))
+    return float(np.max(magnitudes, initial=0, where=magnitudes < HUGE))
 
 
 @np.errstate(all="ignore")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -43,7 +44,7 @@ def _is_plain(tensor: Any) -> bool:
     return type(tensor) is ops.EagerTensor and tensor.dtype not in (tf.resource, tf.variant)
 
 
-def _array(tensor: Any) -> Any:
+def array(tensor: Any) -> Any:
     """It shares the memory of a tensor that is on the host already."""
     return np.asarray(on_host(tensor)._numpy())
 
@@ -54,16 +55,16 @@ def sample(call: RecordedCall, paths: Mapping[int, str]) -> Sample | None:
         return None
     arguments, literals = {}, set()
     for name, given in call.parameters.items():
-        arguments[name] = [_array(tensor) for tensor in given.tensors if _is_plain(tensor)]
+        arguments[name] = [array(tensor) for tensor in given.tensors if _is_plain(tensor)]
         if isinstance(value := getattr(given.constant, "value", None), numbers.Real):
             arguments[name] = [np.asarray(value, float)]
             literals.add(name)
     variables = {
-        paths[id(handle)]: (_array(before), _array(after))
+        paths[id(handle)]: (array(before), array(after))
         for handle, before, after in call.weights
         if id(handle) in paths and before is not None and after is not None
     }
-    outputs = [_array(tensor) for tensor in call.outputs if _is_plain(tensor)]
+    outputs = [array(tensor) for tensor in call.outputs if _is_plain(tensor)]
     return Sample(
         arguments, frozenset(literals), outputs, variables if call.has_all_weights else None
     )
@@ -92,7 +93,7 @@ def variables(
         if type(slot) is slots.Variable and piece.work and slot.size <= room:
             path, value = paths.get(id(piece.found.value.handle)), slot.read()
             if path and value is not None:
-                found[path], room = _array(value), room - slot.size
+                found[path], room = array(value), room - slot.size
     return found
 
 
@@ -102,15 +103,17 @@ def bound_values(namespace: Mapping[str, Any], names: Collection[str]) -> dict[s
     room = MAX_BYTES
     for name in sorted(namespace.keys() & names):
         for path, value in _leaves(name, namespace[name], MAX_DEPTH, set()):
-            array = _array(value) if type(value) is ops.EagerTensor else np.asarray(value)
+            held = array(value) if type(value) is ops.EagerTensor else np.asarray(value)
             if len(found) >= MAX_VALUES:
                 return found
-            if array.nbytes <= room and (array.dtype != object or tf.is_tensor(value)):
-                found[path] = array.copy() if isinstance(value, np.ndarray) else array
-                room -= array.nbytes
+            if held.nbytes <= room and (held.dtype != object or tf.is_tensor(value)):
+                found[path] = held.copy() if isinstance(value, np.ndarray) else held
+                room -= held.nbytes
     return found
 
 
+_MADE_UP = re.compile(r"_\d|0x")
+"""Names that Keras numbers, and addresses, differ from run to run."""
 _NUMBERS = (int, float, bool, complex)
 
 
@@ -120,7 +123,7 @@ def _leaves(path: str, value: Any, depth: int, seen: set[int]) -> Iterator[tuple
     if kind in _NUMBERS or issubclass(kind, np.number | np.bool_) or _is_plain(value):
         yield path, value
     elif kind is np.ndarray:
-        yield from [(path, value)] if value.dtype.kind in "biufc" else ()
+        yield from [(path, value)] if value.dtype.kind in "biufcSU" else ()
     elif depth and id(value) not in seen:
         seen.add(id(value))
         for step, item in _parts(value):
@@ -142,6 +145,8 @@ def _parts(value: Any) -> Iterable[tuple[str, Any]]:
         items = user_owned.contents(value)
         if all(type(item) in _NUMBERS or issubclass(type(item), np.number) for item in items):
             return [("", np.array(items))]
+        if all(type(item) in (str, np.str_) and not _MADE_UP.search(item) for item in items):
+            return [("", np.array([item[:40] for item in items]))]
         ends = range(len(items)) if len(items) <= 200 else (*range(100), *range(-100, 0))
         return [(LENGTH, len(items)), *((f"[{index}]", items[index]) for index in ends)]
     held = user_owned.attributes(value)

@@ -249,7 +249,8 @@ def _replay(case: _Case, deadline: float, nudge: float = 0.0) -> list[Pair]:
     def nudged(value: Any) -> Any:
         if not nudge or value is None or not value.dtype.is_floating:
             return value
-        wobble = np.asarray(1 + nudge * noise.uniform(-1, 1, value.shape))
+        is_mask = np.abs(closeness.wide(value)) >= closeness.HUGE
+        wobble = np.where(is_mask, 1, 1 + nudge * noise.uniform(-1, 1, value.shape))
         return tf.cast(tf.cast(value, tf.float64) * wobble, value.dtype)
 
     replay, inputs = _Replay(graphs, deadline), list(map(nudged, case.inputs))
@@ -329,6 +330,23 @@ def _judge(name: str, offered: Iterable[_Case], stale: bool) -> Verdict:
 def _nodes(graph: Any) -> Iterator[tuple[Graphs, Any, Any]]:
     graphs = Graphs()
     return ((graphs, *pair) for pair in graphs.plain(graphs.add(graph)).walk())
+
+
+def are_alike(old: Any, new: Any) -> bool:
+    """Have two graphs the same ops and constants? An edit then lies outside them."""
+
+    def parts(graph: Any) -> Counter[tuple[str, bytes]]:
+        return Counter(
+            (
+                node.op,
+                graphs.op(ref).node_def.attr["value"].SerializeToString()
+                if node.op == "Const"
+                else b"",
+            )
+            for graphs, ref, node in _nodes(graph)
+        )
+
+    return parts(old) == parts(new)
 
 
 def _rule_out_other_causes(

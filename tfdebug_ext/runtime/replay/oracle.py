@@ -11,13 +11,11 @@ import io
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from tensorflow.python.ops.parallel_for import control_flow_ops as pfor
 
 from tfdebug_ext.runtime.graphs import errors
-from tfdebug_ext.runtime.record import recorded_calls
-from tfdebug_ext.runtime.record.recorded_calls import RecordedCall, UnfinishedCall, Weight
+from tfdebug_ext.runtime.record.recorded_calls import Parameter, RecordedCall
 from tfdebug_ext.runtime.replay import collecting
 from tfdebug_ext.runtime.replay.results import Sample
 from tfdebug_ext.runtime.state import dead_tensors, slots
@@ -49,47 +47,64 @@ def trace_without_pfor(
             ) from None
 
 
-def run_eagerly(call: UnfinishedCall, namespace: dict[str, Any], visible: Visible) -> Sample:
-    """Returns what the call gives as plain Python, on the variables as the failure left them."""
-    if (restored := call.restored()) is None:
-        raise NoOracle("the original is no longer in memory")
-    function, args, kwargs = restored
+def run_eagerly(
+    failed: tuple[Any, Any, Any],
+    call: RecordedCall,
+    real: Sample,
+    namespace: dict[str, Any],
+    visible: Visible,
+) -> Sample:
+    """Returns what the original gives as plain Python, on a fixed call's inputs and weights.
+
+    `failed` is the original with the arguments of its failed call, whose structure they take.
+    """
+    function, args, kwargs = failed
+    bound = inspect.signature(function.python_function).bind(*args, **kwargs)
+    bound.apply_defaults()
+    for name, given in call.parameters.items():
+        if name in bound.arguments:
+            bound.arguments[name] = _like(bound.arguments[name], given)
     was_eager = tf.config.functions_run_eagerly()
-    with _unnoticed(restored, namespace, visible) as transaction:
+    with _unnoticed(failed, namespace, visible) as transaction:
         dead_tensors.clear_dead_tensors(visible(), namespace, transaction)
-        before = _read(visible())
+        known, starts = collecting.variables_by_path(visible()), {}
+        for path, (before, _) in (real.variables or {}).items():
+            if path in known and known[path].shape.is_compatible_with(before.shape):
+                transaction.keep(slot := slots.Variable(known[path]))
+                slot.write(tf.constant(before, known[path].dtype))
+                starts[path] = before
         try:
             tf.config.run_functions_eagerly(True)
-            bound = inspect.signature(function.python_function).bind(*args, **kwargs)
-            result = function(
-                *tf.nest.map_structure(_as_traced, args),
-                **tf.nest.map_structure(_as_traced, kwargs),
-            )
+            result = function(*bound.args, **bound.kwargs)
             flat = (v for v in tf.nest.flatten(result, expand_composites=True) if v is not None)
-            outputs = [tf.convert_to_tensor(value) for value in flat]
+            outputs = [collecting.array(tf.convert_to_tensor(value)) for value in flat]
         except Exception as error:
-            raise NoOracle(
-                f"the original raises when run eagerly too ({errors.gist(error):.150})"
-            ) from None
+            reason = f"the original raises when run eagerly too ({errors.gist(error):.150})"
+            raise NoOracle(reason) from None
         finally:
             tf.config.run_functions_eagerly(was_eager)
-        now, after = collecting.handles(visible()), _read(visible())
-        weights = [Weight(handle, before.get(path), after[path]) for path, handle in now.items()]
-    given = {name: recorded_calls.parameter(value) for name, value in bound.arguments.items()}
-    record = RecordedCall([], None, call.id, given, weights, True, outputs)
-    found = collecting.sample(record, {id(handle): path for path, handle in now.items()})
-    assert found
-    return found
+        ends = {path: collecting.array(slots.Variable(known[path]).read()) for path in starts}
+    is_whole = real.variables is not None and len(starts) == len(real.variables)
+    variables = {path: (starts[path], ends[path]) for path in starts} if is_whole else None
+    return Sample(real.arguments, real.literals, outputs, variables)
 
 
-def _as_traced(value: Any) -> Any:
-    """A `tf.function` turns an array into a tensor."""
-    return tf.convert_to_tensor(value) if isinstance(value, np.ndarray) else value
-
-
-def _read(namespace: Mapping[str, Any]) -> dict[str, Any]:
-    variables = collecting.variables_by_path(namespace)
-    return {path: slots.Variable(variable).read() for path, variable in variables.items()}
+def _like(old: Any, given: Parameter) -> Any:
+    """Returns a recorded argument in the form in which the original got it."""
+    if not given.tensors:
+        return getattr(given.constant, "value", old)
+    leaves = tf.nest.flatten(old, expand_composites=True)
+    if len(leaves) != len(given.tensors):
+        raise NoOracle("the fixed function was called with other arguments than it was")
+    values = [
+        type(leaf)(tensor)
+        if type(leaf) in (int, float, bool)
+        else leaf
+        if tensor.dtype == tf.resource
+        else tensor
+        for leaf, tensor in zip(leaves, given.tensors, strict=True)
+    ]
+    return tf.nest.pack_sequence_as(old, values, expand_composites=True)
 
 
 @contextlib.contextmanager

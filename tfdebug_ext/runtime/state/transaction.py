@@ -78,10 +78,11 @@ class Changes:
         live = (change for change in self.items if change.is_work and not change.slot.is_gone)
         return {change.name for change in live if not change.stands}
 
-    def revert(self, spared: Collection[str] = ()) -> Changes:
-        """Puts back each slot that has not changed since. Returns the changes that this made."""
+    def revert(self, spared: Collection[str] = (), is_forced: bool = False) -> Changes:
+        """Puts back each slot that has not changed since, or all. Returns what this changed."""
         # All are tested first, since two arrays may be views of the same memory.
-        chosen = [c for c in self.items if c.name not in spared and c.stands]
+        live = (c for c in self.items if c.name not in spared and not c.slot.is_gone)
+        chosen = [change for change in live if is_forced or change.stands]
         was = [change.slot.read() for change in chosen]
         for change in chosen:
             change.slot.write(change.before)
