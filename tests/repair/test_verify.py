@@ -1,7 +1,10 @@
 """The run after a fix says what the fix did, and can tell a wrong one from a right one."""
 
+from importlib.metadata import version
+
 import numpy as np
 import pytest
+from packaging.version import Version
 from support.editing import click, fix
 
 from tfdebug_ext import Report
@@ -16,6 +19,8 @@ def step(x):
 """
 CALLS = "losses = [step(tf.constant([1.0, n])) for n in (2.0, 3.0)]"
 WITNESS = "__import__('importlib').import_module('tfdebug_ext.runtime.record.recorded_calls')"
+FITS_IN_GRAPH = Version(version("keras")) < Version("3.14")
+"""There `fit` draws its batches inside the graph."""
 
 
 def compared(ran):
@@ -159,7 +164,7 @@ x = np.random.rand(8, {n}).astype("float32") / {n}
 @pytest.mark.parametrize(("k", "n"), [("keras", 4), ("tf_keras", 4), ("keras", 3200)])
 def test_fit_with_dropout_and_shuffling_gets_a_verdict_up_to_ten_million_weights(nb, k, n):
     nb.run(f"import {k}" + TRAINING.format(k=k, n=n))
-    cell = "history = net.fit(x, x, batch_size=2, verbose=0)"
+    cell = f"history = net.fit(x, x, batch_size=2, verbose=0, shuffle={not FITS_IN_GRAPH})"
     if k == "tf_keras":  # Its `fit` draws batches inside the graph, where they cannot be recorded.
         cell = """
             @tf.function
@@ -197,6 +202,7 @@ def test_a_weight_whose_gradient_is_only_rounding_does_not_spoil_the_verdict(nb)
     assert "that rounding alone moves as far" in compared(ran).detail
 
 
+@pytest.mark.skipif(FITS_IN_GRAPH, reason="a replay cannot have the batches")
 def test_xlas_own_dropout_masks_are_not_blamed_on_the_fix(nb):
     nb.run("""
         class Pool(keras.Layer):

@@ -113,7 +113,7 @@ function Output({ reports, report, pictures, explore }: OutputProps): React.Reac
     <section className="tfcheck tfcheck-output tfcheck-stack" aria-label="tfcheck report">
       {entry && <LastAction reports={reports} cellId={entry.cell.id} />}
       {outdated && <Banner kind="warning">{outdated}</Banner>}
-      {overtaken !== 'fix undone' && <Proof report={report} />}
+      {!overtaken && <Proof report={report} />}
       <div className={`tfcheck-heading ${report.checked ? 'tfcheck-clean' : 'tfcheck-info'}`}>
         {!report.findings.length && <Icon name={report.checked ? 'clean' : 'info'} />}
         <b>{report.panel.verdict}</b>
