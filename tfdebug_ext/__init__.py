@@ -18,6 +18,7 @@ __all__ = [
     "load_ipython_extension",
     "replaced",
     "unload_ipython_extension",
+    "value",
 ]
 
 
@@ -28,6 +29,9 @@ def check(
     compare: bool = False,
     ignore: str | Iterable[str] = (),
     quiet: bool = False,
+    values: bool = False,
+    nan: bool = False,
+    eager: bool = False,
 ) -> Run:
     """Check a `with` block, as `%%tfcheck` with these flags checks a cell.
 
@@ -40,7 +44,7 @@ def check(
     """
     from tfdebug_ext.notebook import block
 
-    return block.Run(block.options_for(target, device, compare, ignore, quiet))
+    return block.Run(block.options_for(target, device, compare, ignore, quiet, values, nan, eager))
 
 
 def last_report() -> Report | None:
@@ -48,6 +52,17 @@ def last_report() -> Report | None:
     from tfdebug_ext.notebook import session
 
     return session.last_report()
+
+
+def value(name: str, line: int | None = None) -> Any:
+    """The tensor that a name held in the call whose values were last shown, as an eager one.
+
+    If none were, that is the call that failed, the first with a NaN, or else the last. It is the
+    name's last binding, unless a line is given. A `LookupError` lists the names and lines there are.
+    """
+    from tfdebug_ext.notebook import inspecting
+
+    return inspecting.value(name, line)
 
 
 def replaced() -> dict[str, Any]:

@@ -201,6 +201,9 @@ def _options_of(cell: Cell, given: Options) -> Options:
         given.device or own.device,
         given.compare or own.compare,
         ignore=(*given.ignore, *own.ignore),
+        values=given.values or own.values,
+        nan=given.nan or own.nan,
+        eager=given.eager or own.eager,
     )
 
 

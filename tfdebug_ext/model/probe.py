@@ -11,6 +11,7 @@ from tfdebug_ext.model.observed import Observed
 from tfdebug_ext.model.python import PythonProbe, Value
 from tfdebug_ext.model.source import Frame, Stack
 from tfdebug_ext.model.trace import Argument, KernelKind, Origin
+from tfdebug_ext.model.values import Difference, NotFinite
 from tfdebug_ext.model.vectorization import Branch, Call, Coupling, Fallback
 
 BlockerKind = Literal[
@@ -171,6 +172,12 @@ class Probe(Protocol):
 
     def compare(self, function: int, graph: int, nodes: Sequence[NodeRef] | None) -> Replay:
         """Which of these ops, or of all the graph's, give other values under XLA?"""
+
+    def first_nan(self) -> NotFinite | None:
+        """Replays the calls in which a value was not finite, up to the first that it harms."""
+
+    def eager_differences(self) -> tuple[Difference, ...]:
+        """What `--eager` found while the cell ran: at most one for each function."""
 
     def argument_values(self, function: int, index: int) -> ArgumentValues: ...
 

@@ -13,6 +13,7 @@ from tfdebug_ext.model.graph import Drawing
 from tfdebug_ext.model.proof import Proof
 from tfdebug_ext.model.serial import SPARSE, TRANSIENT
 from tfdebug_ext.model.source import Source
+from tfdebug_ext.model.values import CallValues, LineValue
 
 VERSION = 1
 
@@ -37,6 +38,17 @@ class Report:
     """Only in the report of a run that follows a fix."""
     script: str | None = field(default=None, metadata=SPARSE)
     """The checked file, where no cell was checked."""
+    values: tuple[LineValue, ...] = field(default=(), repr=False, metadata=SPARSE)
+    """Of one call, once they have been asked for."""
+    values_notes: tuple[str, ...] = field(default=(), repr=False, metadata=SPARSE)
+
+    @property
+    def call_values(self) -> CallValues | None:
+        if not self.values:
+            return None
+        return CallValues(
+            self.values[0].function, self.values[0].call, self.values, self.values_notes
+        )
 
     def source(self, cell: int | None) -> Source:
         return next(source for source in self.sources if source.cell == cell)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping
 from types import NoneType, UnionType
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 TRANSIENT = {"transient": True}
 """Field metadata: this makes sense only in the kernel, and stays out of the JSON."""
@@ -20,7 +20,11 @@ def _stored(kind: Any) -> list[dataclasses.Field[Any]]:
 def dump(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         held = ((f, getattr(value, f.name)) for f in _stored(value))
-        return {f.name: dump(item) for f, item in held if item or not f.metadata.get("sparse")}
+        return {
+            f.name: dump(item)
+            for f, item in held
+            if item or type(item) is float or not f.metadata.get("sparse")
+        }
     if isinstance(value, tuple):
         return [dump(item) for item in value]
     return value
@@ -29,7 +33,7 @@ def dump(value: Any) -> Any:
 def load(kind: Any, value: Any, path: str) -> Any:
     """Unknown keys are passed over; a missing or mistyped value is a ValueError that names it."""
     origin, arguments = get_origin(kind), get_args(kind)
-    if origin is UnionType and NoneType in arguments:
+    if origin in (UnionType, Union) and NoneType in arguments:
         return None if value is None else load(arguments[0], value, path)
     if dataclasses.is_dataclass(kind) and isinstance(value, Mapping):
         return _load_fields(kind, value, path)

@@ -16,3 +16,15 @@ def listing(words: Iterable[str]) -> str:
 
 def names(words: Iterable[str]) -> str:
     return ", ".join(f"`{word}`" for word in dict.fromkeys(words))
+
+
+def number(value: float) -> str:
+    """Returns it to four digits, or whole if it is a whole number of moderate size."""
+    if abs(value) < 1e6 and value == int(value):
+        return str(int(value))
+    return f"{value:.4g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
+
+
+def typed(dtype: str, shape: Iterable[int | None] | None) -> str:
+    sizes = ["..."] if shape is None else ["?" if size is None else str(size) for size in shape]
+    return f"{dtype}[{', '.join(sizes)}]" if sizes else dtype

@@ -20,7 +20,7 @@ from tfdebug_ext.notebook.check import Check, Result
 from tfdebug_ext.notebook.options import Options
 from tfdebug_ext.notebook.ui import progress
 from tfdebug_ext.repair.cells import Cells, user_names
-from tfdebug_ext.views import html, picture, text
+from tfdebug_ext.views import html, listing, picture, text
 
 
 def options_for(
@@ -29,6 +29,9 @@ def options_for(
     compare: bool,
     ignore: str | Iterable[str],
     quiet: bool,
+    values: bool = False,
+    nan: bool = False,
+    eager: bool = False,
 ) -> Options:
     if target not in (None, *get_args(TargetName)):
         raise ValueError(
@@ -38,7 +41,7 @@ def options_for(
         options.rule_names(ignore) if isinstance(ignore, str) else map(options.rule_name, ignore)
     )
     device = device and options.device_name(device)
-    return Options(target, device, compare, quiet=quiet, ignore=tuple(rules))
+    return Options(target, device, compare, None, quiet, tuple(rules), values, nan, eager)
 
 
 class Run:
@@ -80,7 +83,9 @@ class Run:
             }
 
         try:
-            self._check = Check(shell, cells, source, self._options, visible, self._keeps_results)
+            self._check = Check(
+                shell, cells, source, self._options, visible, self._keeps_results, names
+            )
         except UsageError as error:
             raise ValueError(str(error).replace("The cell", "The block")) from None
         self._report = None
@@ -130,6 +135,7 @@ def _caller(start: FrameType, cells: Cells) -> tuple[FrameType, Source]:
 def _show(report: Report) -> None:
     if hosts.has_front_end(get_ipython()):
         markup = html.to_html(report, [picture.render(drawing) for drawing in report.drawings])
+        markup += listing.to_html(report.call_values) if report.call_values else ""
         display({"text/plain": text.to_text(report), "text/html": markup}, raw=True)
     else:
         print(text.to_text(report), file=sys.stderr)

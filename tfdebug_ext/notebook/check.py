@@ -13,13 +13,14 @@ from typing import TYPE_CHECKING, Any
 
 from IPython.core.error import UsageError
 
-from tfdebug_ext.analysis import syntax
+from tfdebug_ext.analysis import bindings, syntax
 from tfdebug_ext.model import collector
 from tfdebug_ext.model.faults import own_fault
 from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.source import Source
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.notebook import hosts
+from tfdebug_ext.model.values import NoValues
+from tfdebug_ext.notebook import hosts, inspecting
 from tfdebug_ext.notebook.options import Options
 from tfdebug_ext.notebook.ui import progress
 from tfdebug_ext.notebook.ui.graph_index import Atlas
@@ -31,7 +32,9 @@ from tfdebug_ext.rules import engine, overview
 if TYPE_CHECKING:
     from tfdebug_ext.repair.effects import Effects, EffectWatch
     from tfdebug_ext.repair.verify import Trial
+    from tfdebug_ext.runtime.probe.inspector import Inspector
     from tfdebug_ext.runtime.probe.watch import Watch
+    from tfdebug_ext.runtime.probe.watch_values import Wishes
     from tfdebug_ext.runtime.replay.originals import Baseline
 
 _UNCHANGING = (ModuleType, str)
@@ -43,6 +46,8 @@ class Result(CellRun):
 
     options: Options
     atlas: Atlas | None = None
+    inspector: Callable[[], Inspector | None] = lambda: None
+    """Gives None once a later check has recorded calls of its own."""
     silent: bool = False
     """The cell was only being watched, and there is nothing to say."""
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -75,14 +80,17 @@ class Check:
         options: Options,
         names: Callable[[], dict[str, Any]] | None = None,
         keeps_results: bool = False,
+        namespace: dict[str, Any] | None = None,
     ) -> None:
-        """`names` stands for the shell's namespace around a block, which we never run again.
+        """Around a block, which we never run again, `names` gives all that it can see, and
+        `namespace` is its globals.
 
         With `keeps_results`, the run can be compared with another though it offers no safe fix.
         """
         self._shell = shell
         self._is_cell = names is None
         self._names = names or (lambda: user_names(shell))
+        self._namespace = shell.user_ns if namespace is None else namespace
         self._cells = cells
         self._source = source
         self.quiet = options.quiet
@@ -132,7 +140,7 @@ class Check:
         try:
             from tfdebug_ext.runtime.probe.from_traceback import Aftermath
 
-            self._watch = Aftermath(self._cells.locate, error)
+            self._watch = Aftermath(self._cells.locate, self._wishes(), error)
         except Exception as fault:
             self._fault = own_fault(fault)
         self._watch_effects(())
@@ -143,7 +151,7 @@ class Check:
         try:
             from tfdebug_ext.runtime.probe.watch import Watch
 
-            self._watch = Watch(self._cells.locate)
+            self._watch = Watch(self._cells.locate, self._wishes())
             if self._trial:
                 self._trial.prepare(self._watch.recording.calls)
             options = self._options
@@ -151,6 +159,14 @@ class Check:
         except Exception as error:
             self._fault = own_fault(error)
             self.stop()
+
+    def _wishes(self) -> Wishes:
+        from tfdebug_ext.runtime.probe.watch_values import Wishes
+        from tfdebug_ext.runtime.replay.rehearsal import Scope
+
+        options = self._options
+        looks = options.values, options.nan, options.eager
+        return Wishes(bindings.describe, Scope(self._namespace, self._names), progress.step, *looks)
 
     def _watch_effects(self, unseen: Sequence[str]) -> None:
         try:
@@ -205,7 +221,7 @@ class Check:
     def _is_silent(self, report: Report) -> bool:
         """A fault of ours is told, lest silence pass for a clean cell."""
         found = any(finding.severity != "info" for finding in report.findings)
-        return self.quiet and not found and not met_a_fault(report)
+        return self.quiet and not (found or report.values) and not met_a_fault(report)
 
     def _diagnose(self, error: BaseException | None) -> Result:
         source, options = self._source, self._options
@@ -236,6 +252,8 @@ class Check:
             trace, probe = self._watch.results(blank, self._names(), error)
             report = engine.diagnose(trace, probe, options.ignore, progress.step)
             result = self._result(report, self._watch.layers(), failed=error is not None)
+            self._inspect(result)
+            report = result.report
             if self._keeps_results or (self._is_cell and not self._is_silent(report)):
                 result.observed = self._baseline(trace, report)
             try:
@@ -247,6 +265,20 @@ class Check:
             return result
         except Exception as fault:
             return unchecked(f"The diagnosis met {own_fault(fault)}.")
+
+    def _inspect(self, result: Result) -> None:
+        assert self._watch
+        try:
+            inspecting.hold(inspector := self._watch.inspector())
+            result.inspector = weakref.ref(inspector)
+            if self._options.values and (inspector or not self.quiet):
+                result.report = inspecting.with_values(result.report, inspector.show().values)
+            if not self._is_cell:
+                inspector.loosen()
+        except Exception as error:
+            told = str(error) if isinstance(error, NoValues) else f"It met {own_fault(error)}."
+            notes = (*result.report.notes, f"No values can be shown. {told}")
+            result.report = replace(result.report, notes=notes)
 
     def _baseline(self, trace: Trace, report: Report) -> Baseline:
         from tfdebug_ext.runtime.replay.originals import Baseline

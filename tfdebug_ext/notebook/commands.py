@@ -12,7 +12,7 @@ from IPython.core.error import UsageError
 from IPython.display import display
 
 from tfdebug_ext.model.source import Source
-from tfdebug_ext.notebook import options
+from tfdebug_ext.notebook import inspecting, options
 from tfdebug_ext.notebook.check import Check, Result
 from tfdebug_ext.notebook.options import Options
 from tfdebug_ext.notebook.session import Session
@@ -24,6 +24,11 @@ HELP = """\
 %tfcheck               explain the last failure, without running anything again
 %tfcheck on [FLAGS]    check every cell from now on, and speak only of errors and warnings
 %tfcheck off           stop that
+%tfcheck values [FUNCTION] [--call N]
+                       show what each line computed in a call of the last check
+%tfcheck debug [FUNCTION] [--call N]
+                       step through that call as plain Python, then put the state back
+%tfcheck restore       give back the last good weights, after a NaN
 %tfcheck undo          take back the newest fix
 %tfcheck proceed       apply the fix that asked first, and accept what it loses
 %tfcheck edit [N]      apply the waiting fix, or the newest report's Fix N, without running
@@ -57,6 +62,15 @@ class Commands:
             case ["off"]:
                 self._watched = None
                 output.say(["Only cells that start with `%%tfcheck` are checked."])
+            case ["values", *words]:
+                with progress.shown(self._session.shell), inspecting.as_usage_error():
+                    self._session.show_values(*options.parse_call(words))
+            case ["debug", *words]:
+                with inspecting.as_usage_error():
+                    inspecting.debug(self._session.cells.locate, *options.parse_call(words))
+            case ["restore"]:
+                with inspecting.as_usage_error():
+                    output.say([inspecting.restore(inspecting.newest())])
             case ["undo"]:
                 self._session.undo()
             case ["proceed"]:

@@ -9,7 +9,7 @@ from IPython.core.error import TryNext
 from tfdebug_ext.notebook.options import PARSER
 from tfdebug_ext.rules.engine import NAMES
 
-COMMANDS = ("on", "off", "undo", "proceed", "explain", "help")
+COMMANDS = ("on", "off", "values", "debug", "restore", "undo", "proceed", "edit", "explain", "help")
 _MAGICS = ("%tfcheck", "%%tfcheck")
 
 

@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from IPython.core.error import InputRejected
 
 REPORT_MIME = "application/vnd.tfdebug-ext.report+json"
+VALUES_MIME = "application/vnd.tfdebug-ext.values+json"
 BUTTONS_MIME = "application/vnd.tfdebug-ext.buttons+json"
 """The JupyterLab extension has buttons of its own, and draws an output of this type as nothing."""
 REWRITE_MIME = "application/vnd.tfdebug-ext.rewrite+json"

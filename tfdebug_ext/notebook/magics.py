@@ -14,7 +14,7 @@ from IPython.core.magic import Magics, cell_magic, line_magic, magics_class
 from IPython.display import display
 
 from tfdebug_ext.model.faults import own_fault
-from tfdebug_ext.notebook import check, completion
+from tfdebug_ext.notebook import check, completion, inspecting
 from tfdebug_ext.notebook.commands import HELP, Commands
 from tfdebug_ext.notebook.options import PARSER
 from tfdebug_ext.notebook.session import Session
@@ -111,6 +111,7 @@ def unload(shell: Any) -> None:
     if (magics := shell.magics_manager.registry.pop("TfCheck", None)) is None:
         return
     magics.session.close()
+    inspecting.release()
     completion.remove(shell)
     for event, callback in magics.callbacks:
         shell.events.unregister(event, callback)

@@ -23,11 +23,15 @@ class Options:
     fix: Literal["safe", "all"] | None = None
     quiet: bool = False
     ignore: tuple[str, ...] = ()
+    values: bool = False
+    nan: bool = False
+    eager: bool = False
 
     def flags(self) -> str:
         """The line that `parse` reads as these options."""
         values = {"target": self.target, "device": self.device, "ignore": ",".join(self.ignore)}
         switches = {"compare": self.compare, "quiet": self.quiet}
+        switches |= {"values": self.values, "nan": self.nan, "eager": self.eager}
         switches |= {"fix": self.fix == "safe", "fix-all": self.fix == "all"}
         words = [f"--{flag} {value}" for flag, value in values.items() if value]
         return " ".join(words + [f"--{flag}" for flag, given in switches.items() if given])
@@ -67,6 +71,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="replay each compiled function without XLA, and name the first op that differs",
     )
+    for flag, words in (
+        ("--values", "show what each line computed in one call"),
+        ("--nan", "test every call, and stop at the first NaN"),
+        ("--eager", "also run calls as plain Python, and name the first line that differs"),
+    ):
+        parser.add_argument(flag, action="store_true", help=words)
     parser.add_argument(
         "--ignore",
         type=rule_names,
@@ -84,7 +94,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def chosen(given: argparse.Namespace) -> Options:
     ignore, quiet = tuple(dict.fromkeys(given.ignore or ())), getattr(given, "quiet", False)
-    return Options(given.target, given.device, given.compare, given.fix, quiet, ignore)
+    looks = given.values, given.nan, given.eager
+    return Options(given.target, given.device, given.compare, given.fix, quiet, ignore, *looks)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -99,6 +110,14 @@ class _Parser(argparse.ArgumentParser):
 PARSER = _Parser(prog="%%tfcheck", allow_abbrev=False)
 add_flags(PARSER)
 PARSER.add_argument("--quiet", action="store_true", help="speak only of errors and warnings")
+
+
+def parse_call(words: list[str]) -> tuple[str | None, int | None]:
+    """Reads `[FUNCTION] [--call N]`."""
+    found = re.fullmatch(r"(?:([^\s-]\S*) ?)?(?:--call[ =](\d+) ?)?([^\s-]\S*)?", " ".join(words))
+    if not found or (found[1] and found[3]):
+        raise UsageError(f"Expected `[FUNCTION] [--call N]`, not {' '.join(words)!r}.")
+    return found[1] or found[3], int(found[2]) if found[2] else None
 
 
 def parse(line: str) -> Options:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import sys
 import time
 from dataclasses import dataclass, field
@@ -12,7 +13,8 @@ from IPython.core.error import InputRejected, UsageError
 
 from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.source import Source
-from tfdebug_ext.notebook import hosts, options, unattended
+from tfdebug_ext.model.values import CallValues
+from tfdebug_ext.notebook import hosts, inspecting, options, unattended
 from tfdebug_ext.notebook.check import Check, Result
 from tfdebug_ext.notebook.fixing import Fixer, is_checked
 from tfdebug_ext.notebook.options import Options
@@ -23,6 +25,7 @@ from tfdebug_ext.repair import applying
 MAX_RESULTS = 100
 MAX_HOLDING = 4
 SMALL_BYTES = 32 * 2**20
+_ONLY_LOOKS = re.compile(r"(\s*(%tfcheck .*|(tfdebug_ext\.)?value\(.*))*\s*")
 _last_report: Report | None = None
 
 
@@ -67,6 +70,8 @@ class Session(Fixer):
             return
         if not self._again:
             self._meet_awaited(running[1])
+        if not _ONLY_LOOKS.fullmatch(info.raw_cell):
+            inspecting.loosen()
         for result in self._holding:
             if result.observed:
                 result.observed.loosen()  # The cell may `del` a model to free its memory.
@@ -180,6 +185,25 @@ class Session(Fixer):
         """Show a result that was made outside a checked cell."""
         self._publish(result)
         self._show_buttons(result)
+
+    def show_values(self, function: str | None = None, call: int | None = None) -> None:
+        inspector = inspecting.newest()
+        result = next((r for r in self.results.values() if r.inspector() is inspector), None)
+        values = self.values_of(result, function, call)
+        output.show_values(
+            self.shell, self.cells, values, inspector, result.run if result else None
+        )
+
+    def values_of(
+        self, result: Result | None, function: str | None, call: int | None
+    ) -> CallValues:
+        """They also become part of the result's report."""
+        values = inspecting.show(inspecting.newest(), function, call).values
+        if result:
+            result.report = inspecting.with_values(result.report, values)
+            if result is self._result:
+                remember(result.report)
+        return values
 
     def _show_buttons(self, result: Result) -> None:
         has_fixes = any(finding.fixes for finding in result.report.findings)

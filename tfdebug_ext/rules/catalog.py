@@ -11,6 +11,7 @@ from tfdebug_ext.rules.loop import (
     tape_outside_compiled,
     unbounded_loop,
 )
+from tfdebug_ext.rules.numeric import not_finite
 from tfdebug_ext.rules.pfor import catalog as pfor
 from tfdebug_ext.rules.trace import (
     assignment_in_place,
@@ -31,6 +32,7 @@ from tfdebug_ext.rules.trace import (
     unrolled_loop,
     untracked_resource,
 )
+from tfdebug_ext.rules.value import eager_differs
 from tfdebug_ext.rules.xla import (
     compile_error,
     ignored_check,
@@ -55,6 +57,9 @@ LAST_RESORTS = (
     graph_error,
 )
 """These go by an error's message, and keep quiet about one that an earlier rule explains."""
+
+SYMPTOMS = (not_finite, eager_differs)
+"""These go by wrong values, and keep quiet about a line on which another rule has found a fault."""
 
 RULES: tuple[ModuleType, ...] = (
     cached_dropout_mask,
@@ -89,5 +94,6 @@ RULES: tuple[ModuleType, ...] = (
     *pfor.OTHERS,
     missing_gradient,
     missing_signature,
+    *SYMPTOMS,
     *LAST_RESORTS,
 )

@@ -13,7 +13,7 @@ from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.rules import ignoring, overview
-from tfdebug_ext.rules.catalog import LAST_RESORTS, RULES
+from tfdebug_ext.rules.catalog import LAST_RESORTS, RULES, SYMPTOMS
 
 __all__ = ["NAMES", "RULES", "diagnose", "name_of"]
 
@@ -37,7 +37,12 @@ def diagnose(
     for rule in RULES:
         announce(f"looking for {name_of(rule)}")
         try:
-            _merge(findings, list(rule.check(trace, probe)), rule in LAST_RESORTS)
+            fresh = list(rule.check(trace, probe))
+            if rule in SYMPTOMS:
+                fresh = [
+                    _with_cause(f, findings) for f in fresh if not _has_known_cause(f, findings)
+                ]
+            _merge(findings, fresh, rule in LAST_RESORTS)
         except Exception as error:
             notes.append(f"The rule `{name_of(rule)}` did not finish: {own_fault(error)}.")
     findings, silenced = ignoring.sift(findings, trace.sources, ignored, NAMES)
@@ -70,6 +75,22 @@ def diagnose(
     except Exception as error:
         notes.append(f"The graph could not be read: {own_fault(error)}.")
     return replace(report, notes=tuple(dict.fromkeys(notes)))
+
+
+def _has_known_cause(symptom: Finding, findings: list[Finding]) -> bool:
+    lines = {found.location.brief for found in findings if found.severity == "error"}
+    return not symptom.explains and symptom.location.brief in lines
+
+
+def _with_cause(symptom: Finding, findings: list[Finding]) -> Finding:
+    """A line that differs takes over the finding which tells how a value on it came to be frozen."""
+    for known in findings if symptom.family == "value" else ():
+        lines = {step.location.brief for step in known.story if step.location}
+        if known.family == "trace" and not known.explains and symptom.location.brief in lines:
+            findings.remove(known)
+            words = f"{symptom.explanation} {known.message}."
+            return replace(symptom, explanation=words, story=known.story, fixes=known.fixes)
+    return symptom
 
 
 def _merge(findings: list[Finding], fresh: list[Finding], last_resort: bool) -> None:

@@ -21,8 +21,8 @@ from tfdebug_ext.views.picture import Picture
 from tfdebug_ext.views.wording import fix_name, tag, verdict
 
 _COLOURS = {"error": "#c62f2f", "warning": "#a86400", "info": "#2b6cb0", "clean": "#237a3b"}
-_MONO = "font-family:Menlo,Consolas,monospace;font-size:12px"
-_PRE = f"{_MONO};line-height:1.5;margin:4px 0;padding:6px 8px;white-space:pre-wrap"
+MONO = "font-family:Menlo,Consolas,monospace;font-size:12px"
+_PRE = f"{MONO};line-height:1.5;margin:4px 0;padding:6px 8px;white-space:pre-wrap"
 _PANEL = "background-color:rgba(127,127,127,0.1);border-radius:4px"
 _QUIET = "opacity:0.8;font-size:12px"
 _CLEAR = "transparent"
@@ -31,7 +31,7 @@ _TINTS = {"+": "rgba(46,160,67,0.22)", "-": "rgba(248,81,73,0.2)"}
 
 def prose(text: str) -> str:
     """Escape a message, and set what its backticks enclose as code."""
-    return re.sub(r"`([^`]+)`", rf'<code style="{_MONO};padding:1px 3px">\1</code>', escape(text))
+    return re.sub(r"`([^`]+)`", rf'<code style="{MONO};padding:1px 3px">\1</code>', escape(text))
 
 
 def block(text: str) -> str:
@@ -90,12 +90,12 @@ def _finding(finding: Finding, report: Report, pictures: Iterable[Picture]) -> s
 
 
 def _badge(text: str, colour: str) -> str:
-    style = f"{_MONO};color:#ffffff;background-color:{colour};border-radius:3px;padding:1px 6px"
+    style = f"{MONO};color:#ffffff;background-color:{colour};border-radius:3px;padding:1px 6px"
     return f'<span style="{style}">{escape(text)}</span>'
 
 
 def _aside(location: Location) -> str:
-    code = f'<code style="{_MONO};padding:1px 3px">{escape(location.excerpt.strip())}</code>'
+    code = f'<code style="{MONO};padding:1px 3px">{escape(location.excerpt.strip())}</code>'
     return f': <span style="{_QUIET}">{escape(str(location))}</span><br>{code}'
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import textwrap
 import unicodedata
 from collections.abc import Iterator
@@ -10,7 +9,17 @@ from collections.abc import Iterator
 from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.source import Location
-from tfdebug_ext.views.wording import diffs, fix_name, no_fix_lines, plan, proof_lines, tag, verdict
+from tfdebug_ext.views import listing
+from tfdebug_ext.views.wording import (
+    diffs,
+    fix_name,
+    no_fix_lines,
+    plan,
+    printable,
+    proof_lines,
+    tag,
+    verdict,
+)
 
 WIDTH = 100
 
@@ -25,8 +34,9 @@ def to_text(report: Report) -> str:
         lines.append("")
     for paragraph in (report.summary, *report.notes):
         lines += _wrap(paragraph, "")
-    # The user's text must not be able to drive the terminal.
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\N{REPLACEMENT CHARACTER}", "\n".join(lines))
+    if values := report.call_values:
+        lines += ["", listing.to_text(values)]
+    return printable("\n".join(lines))
 
 
 def _wrap(paragraph: str, indent: str, hanging: str = "") -> list[str]:

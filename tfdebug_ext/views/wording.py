@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Literal
@@ -12,6 +13,11 @@ from tfdebug_ext.model.proof import Comparison, Cost, Proof
 from tfdebug_ext.model.report import Report
 
 _NOUNS = {"error": "error", "warning": "warning", "info": "hint"}
+
+
+def printable(text: str) -> str:
+    """The user's text must not be able to drive the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "\N{REPLACEMENT CHARACTER}", text)
 
 
 def verdict(report: Report) -> str:

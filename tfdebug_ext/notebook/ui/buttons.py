@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 import ipywidgets
 from IPython.display import display
 
 from tfdebug_ext.model.fix import Fix
-from tfdebug_ext.notebook import hosts
+from tfdebug_ext.model.values import NoValues
+from tfdebug_ext.notebook import hosts, inspecting
 from tfdebug_ext.notebook.check import Result
 from tfdebug_ext.notebook.fixing import Fixer, Request
+from tfdebug_ext.notebook.ui import output, progress
 from tfdebug_ext.notebook.ui.graph_widget import GraphWidget
 from tfdebug_ext.repair.undoing import Applied
 from tfdebug_ext.views import html
 from tfdebug_ext.views.wording import fix_name
+
+if TYPE_CHECKING:
+    from tfdebug_ext.runtime.probe.inspector import Inspector
 
 
 class Buttons:
@@ -49,6 +56,12 @@ class Buttons:
                 label = f"<b>{fix_name(report, finding, index)}:</b> {html.prose(fix.title)}"
                 rows.append(ipywidgets.HBox([*buttons, ipywidgets.HTML(label)]))
         tools = [self._gpu, self._anyway, self._undo]
+        if inspector := self._result.inspector():
+            if step := inspector.good_step:
+                tools.insert(
+                    0, self._button(f"Restore the weights from before step {step:,}", self._restore)
+                )
+            tools.insert(0, self._button("Show values", self._show_values))
         below = [self._output]
         if self._result.atlas:
             graph = GraphWidget(self._result.atlas)
@@ -100,6 +113,27 @@ class Buttons:
     def _ask(self, request: Request) -> None:
         self._applied = self._fixer.carry_out(request)
         self._set_applied(self._applied is not None)
+
+    def _show_values(self) -> None:
+        with progress.shown(self._fixer.shell), self._inspector() as inspector:
+            if inspector:
+                values = inspecting.show(inspector).values
+                output.show_values(self._fixer.shell, self._fixer.cells, values, inspector, None)
+
+    def _restore(self) -> None:
+        with self._inspector() as inspector:
+            if inspector:
+                output.say([inspecting.restore(inspector)])
+
+    @contextlib.contextmanager
+    def _inspector(self) -> Iterator[Inspector | None]:
+        """Says why, where the work inside cannot be done."""
+        if not (inspector := self._result.inspector()):
+            output.say([inspecting.SUPERSEDED])
+        try:
+            yield inspector
+        except NoValues as reason:
+            output.say([str(reason)])
 
     def _go_on(self) -> None:
         if asked := self._asked():

@@ -4,21 +4,28 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from IPython.display import display
 
+from tfdebug_ext.model import serial
 from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.source import Source
+from tfdebug_ext.model.values import CallValues
+from tfdebug_ext.model.words import typed
 from tfdebug_ext.notebook import hosts
 from tfdebug_ext.notebook.check import Result
 from tfdebug_ext.repair.cells import Cells
-from tfdebug_ext.views import html, picture, text, wording
+from tfdebug_ext.views import html, listing, picture, text, wording
 from tfdebug_ext.views.picture import Picture
+
+if TYPE_CHECKING:
+    from tfdebug_ext.runtime.probe.inspector import Inspector
 
 
 def show_report(shell: Any, cells: Cells, result: Result) -> None:
-    report = result.report
+    report = replace(result.report, values=(), values_notes=())
     bundle: dict[str, Any] = {"text/plain": text.to_text(report)}
     if hosts.has_front_end(shell):
         pictures = [picture.render(drawing) for drawing in report.drawings]
@@ -27,11 +34,54 @@ def show_report(shell: Any, cells: Cells, result: Result) -> None:
             "panel": _for_panel(cells, result, pictures)
         }
     display(bundle, raw=True)
+    if result.report.values and (inspector := result.inspector()) and inspector.shown:
+        show_values(shell, cells, inspector.shown.values, inspector, result.run)
+
+
+def show_values(
+    shell: Any, cells: Cells, values: CallValues, inspector: Inspector, run: str | None
+) -> None:
+    bundle: dict[str, Any] = {"text/plain": listing.to_text(values)}
+    if hosts.has_front_end(shell):
+        bundle["text/html"] = listing.to_html(values)
+        bundle[hosts.VALUES_MIME] = values_for_panel(cells, values, inspector, run)
+    display(bundle, raw=True)
+
+
+def values_for_panel(
+    cells: Cells, values: CallValues, inspector: Inspector, run: str | None
+) -> dict[str, Any]:
+    usual = set(map(id, listing.usual(values.rows)))
+    return {
+        "run": run,
+        "function": values.function,
+        "call": values.call,
+        "calls": [{"function": name, "kept": kept} for name, kept in inspector.calls().items()],
+        "notes": [*values.notes],
+        "sources": [
+            {"cell": each.cell, "text": each.text, "cell_id": cells.editor_cell(each.cell)}
+            for each in values.sources
+            if each.cell is not None
+        ],
+        "rows": [
+            {
+                "name": row.name,
+                "location": serial.dump(row.location),
+                "iteration": row.iteration,
+                "type": typed(row.dtype, row.shape),
+                "figures": listing.figures(row),
+                "caveat": row.caveat,
+                "is_bad": listing.is_bad(row),
+                "is_usual": id(row) in usual,
+            }
+            for row in values.rows
+        ],
+    }
 
 
 def _for_panel(cells: Cells, result: Result, pictures: Sequence[Picture]) -> dict[str, Any]:
     """What the JupyterLab extension would otherwise have to work out for itself."""
-    report = result.report
+    report, inspector = result.report, result.inspector()
     places = {
         id(fix): [number, index]
         for number, finding in enumerate(report.findings)
@@ -45,6 +95,8 @@ def _for_panel(cells: Cells, result: Result, pictures: Sequence[Picture]) -> dic
             "tone": wording.proof_tone(report.proof),
             "lines": [*wording.proof_lines(report.proof)],
         },
+        "has_calls": bool(inspector),
+        "good_step": inspector.good_step if inspector else None,
         "long_run": result.was_long,
         "cell_ids": [cells.editor_cell(source.cell) for source in report.sources],
         "safe_fixes": [places[id(fix)] for fix in report.first_fixes(safe_only=True)],

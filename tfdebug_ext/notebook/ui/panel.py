@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from IPython.core.error import UsageError
 from IPython.core.getipython import get_ipython
@@ -17,13 +17,19 @@ from IPython.core.getipython import get_ipython
 from tfdebug_ext.model.faults import own_fault
 from tfdebug_ext.model.graph import NodeRef
 from tfdebug_ext.model.source import Frame
+from tfdebug_ext.model.values import NoValues
+from tfdebug_ext.notebook import inspecting
 from tfdebug_ext.notebook.check import Result
 from tfdebug_ext.notebook.fixing import Question, RefusedError, Request
 from tfdebug_ext.notebook.session import Session
+from tfdebug_ext.notebook.ui import output
 from tfdebug_ext.notebook.ui.graph_index import Atlas, GoneError
 from tfdebug_ext.repair.undoing import Applied
 from tfdebug_ext.views.dot import type_label
 from tfdebug_ext.views.layout import LayoutError
+
+if TYPE_CHECKING:
+    from tfdebug_ext.runtime.probe.inspector import Inspector
 
 MAX_MATCHES = 500
 Json = dict[str, Any]
@@ -45,7 +51,7 @@ def answer(request: str) -> Answer:
     try:
         arguments = json.loads(request)
         return Answer(_QUESTIONS[arguments.pop("ask")](**arguments))
-    except (RefusedError, GoneError, LayoutError, UsageError) as error:
+    except (RefusedError, GoneError, LayoutError, NoValues, UsageError) as error:
         return Answer({"refused": str(error)})
     except Exception as error:
         return Answer({"refused": f"The kernel met {own_fault(error)}."})
@@ -130,6 +136,29 @@ def _undo(run: str) -> Json:
     if _run_of(session.newest_fix) != run:
         raise RefusedError("Only the newest fix can be undone.")
     return {"told": session.take_back(session.newest_fix)[1]}
+
+
+def _inspected(run: str) -> tuple[Session, Result, Inspector]:
+    session, result = _result(run)
+    if not (inspector := result.inspector()):
+        raise RefusedError(inspecting.SUPERSEDED)
+    return session, result, inspector
+
+
+def _values(run: str, function: str | None = None, call: int | None = None) -> Json:
+    session, result, inspector = _inspected(run)
+    values = session.values_of(result, function, call)
+    return output.values_for_panel(session.cells, values, inspector, run)
+
+
+def _tensor(run: str, function: str, call: int, row: int, index: list[int]) -> Json:
+    session, result, inspector = _inspected(run)
+    session.values_of(result, function, call)
+    return inspector.portrait(row, index)
+
+
+def _restore(run: str) -> Json:
+    return {"told": [inspecting.restore(_inspected(run)[2])]}
 
 
 def _view(
@@ -226,6 +255,9 @@ _QUESTIONS: dict[str, Callable[..., Json]] = {
     "check": _check,
     "apply": _apply,
     "undo": _undo,
+    "values": _values,
+    "tensor": _tensor,
+    "restore": _restore,
     "view": _view,
     "search": _search,
     "describe": _describe,

@@ -20,7 +20,7 @@ class OpPlace(NamedTuple):
     origin: Origin
 
 
-def place_of(node: NodeRef, function: Function, trace: Trace, probe: Probe) -> OpPlace:
+def place_of(node: NodeRef, function: Function | None, trace: Trace, probe: Probe) -> OpPlace:
     """The forward line, or the line that built the Keras layer that made the op."""
     origin = probe.origin(node)
     frame = innermost(origin.stack, trace, function)

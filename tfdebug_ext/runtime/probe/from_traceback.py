@@ -15,6 +15,7 @@ from tfdebug_ext.model.trace import Phase
 from tfdebug_ext.runtime.graphs import errors
 from tfdebug_ext.runtime.objects import heap
 from tfdebug_ext.runtime.probe.watch import Watch
+from tfdebug_ext.runtime.probe.watch_values import Wishes
 from tfdebug_ext.runtime.record.recorded_calls import RecordedCall
 from tfdebug_ext.runtime.record.recording import FailureRecord, Root
 
@@ -25,8 +26,8 @@ _PHASES: dict[str, Phase] = {"_pfor_impl": "vectorizing", "save_and_return_nodes
 class Aftermath(Watch):
     """TensorFlow filters its frames out of a traceback, but each frame still knows its caller."""
 
-    def __init__(self, locate: Locate, error: BaseException) -> None:
-        super().__init__(locate)
+    def __init__(self, locate: Locate, wishes: Wishes, error: BaseException) -> None:
+        super().__init__(locate, wishes)
         links = [link for link in errors.chain(error) if errors.leads_to(link, error)]
         passed = [pair for link in links for pair in traceback.walk_tb(link.__traceback__)]
         self._lines = dict(reversed(passed))

@@ -20,14 +20,17 @@ from tfdebug_ext.model.probe import (
 )
 from tfdebug_ext.model.source import Frame, Stack
 from tfdebug_ext.model.trace import Argument, KernelKind, Origin, TargetFacts
+from tfdebug_ext.model.values import Difference, NotFinite
 from tfdebug_ext.runtime.graphs.graphs import Graphs, attribute
 from tfdebug_ext.runtime.objects import heap, names
 from tfdebug_ext.runtime.probe import padding, variables
+from tfdebug_ext.runtime.probe.first_nan import FirstNan
 from tfdebug_ext.runtime.probe.observed import LiveObserved
 from tfdebug_ext.runtime.probe.origins import Origins
 from tfdebug_ext.runtime.probe.pfor_probe import LivePfor
 from tfdebug_ext.runtime.probe.python_probe import LivePython
 from tfdebug_ext.runtime.probe.tensor_history import Tensors, tensors_in
+from tfdebug_ext.runtime.probe.watch_values import ValueWatcher
 from tfdebug_ext.runtime.record.recording import Recording, definition
 from tfdebug_ext.runtime.replay import replay
 from tfdebug_ext.runtime.replay.on_demand import recorded_values
@@ -37,8 +40,13 @@ from tfdebug_ext.runtime.targets.programs import SENT_ELEMENTS
 
 class LiveProbe:
     def __init__(
-        self, recording: Recording, namespace: Mapping[str, Any], target: TargetFacts
+        self,
+        recording: Recording,
+        namespace: Mapping[str, Any],
+        target: TargetFacts,
+        values: ValueWatcher,
     ) -> None:
+        self._values = values
         self.target = target
         self._recording = recording
         self._namespace = namespace
@@ -137,6 +145,13 @@ class LiveProbe:
                 self._recording.roots[function], graph, ops, self.graphs
             )
         return self._compared[key]
+
+    def first_nan(self) -> NotFinite | None:
+        finder = FirstNan(self._recording, self.graphs, self.origins, self._namespace)
+        return finder.describe(self._values.incidents, stopped=self._values.stop is not None)
+
+    def eager_differences(self) -> tuple[Difference, ...]:
+        return tuple(self._values.differences.values())
 
     def argument_values(self, function: int, index: int) -> ArgumentValues:
         calls = self._recording.roots[function].kept

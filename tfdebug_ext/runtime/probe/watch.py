@@ -13,7 +13,9 @@ from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Locate
 from tfdebug_ext.model.trace import TargetName, Trace
 from tfdebug_ext.runtime.probe.build_trace import Summary
+from tfdebug_ext.runtime.probe.inspector import Inspector
 from tfdebug_ext.runtime.probe.probe import LiveProbe
+from tfdebug_ext.runtime.probe.watch_values import ValueWatcher, Wishes
 from tfdebug_ext.runtime.record import watch_frames
 from tfdebug_ext.runtime.record.hooks import Hooks
 from tfdebug_ext.runtime.record.recording import Recording
@@ -27,9 +29,11 @@ from tfdebug_ext.runtime.targets.watch_xla import XlaWatcher, refuse_a_crash
 
 
 class Watch:
-    def __init__(self, locate: Locate) -> None:
+    def __init__(self, locate: Locate, wishes: Wishes) -> None:
         self._recording = Recording(locate)
         self._hooks = Hooks()
+        self._wishes = wishes
+        self._values: ValueWatcher | None = ValueWatcher(self._recording, self._hooks, wishes)
         self._scopes = contextlib.ExitStack()
 
     def start(self, target: TargetName | None, device: str | None, retrace: bool) -> None:
@@ -56,13 +60,21 @@ class Watch:
         self, blank: Trace, namespace: Mapping[str, Any], error: BaseException | None
     ) -> tuple[Trace, Probe]:
         """Fill in a trace that so far knows only its cell and its options."""
-        facts, notes = TARGETS[blank.target].facts, [*blank.notes, *self._hooks.notes.values()]
-        probe = LiveProbe(self._recording, namespace, facts)
+        assert self._values
+        self._recording.history.close()
+        facts = TARGETS[blank.target].facts
+        notes = [*blank.notes, *self._hooks.notes.values(), *self._values.notes()]
+        probe = LiveProbe(self._recording, namespace, facts, self._values)
         if tf.config.functions_run_eagerly():
             note = "`tf.config.run_functions_eagerly` is on, so no function is traced or compiled."
             notes.append(note)
         blank = replace(blank, target_facts=facts, notes=tuple(notes))
         return Summary(self._recording, probe, error).fill(blank), probe
+
+    def inspector(self) -> Inspector:
+        """Call after `results`. It outlasts `release`."""
+        assert self._values
+        return Inspector(self._recording, self._values.incidents, self._wishes)
 
     @property
     def recording(self) -> Recording:
@@ -83,4 +95,5 @@ class Watch:
             log.kept.clear()
         for root in self._recording.roots.values():
             root.kept.clear()
+        self._values = self._recording.history.after_call = None
         vars(self._recording).update(vars(Recording(self._recording.locate)))

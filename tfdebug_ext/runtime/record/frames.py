@@ -27,6 +27,7 @@ from tfdebug_ext.runtime.graphs import errors
 from tfdebug_ext.runtime.objects import names, symbols
 from tfdebug_ext.runtime.objects.callables import unwrap
 from tfdebug_ext.runtime.objects.values import MISSING, describe
+from tfdebug_ext.runtime.record import tensor_notes
 from tfdebug_ext.runtime.record.user_code import UserCode, UserCodes
 
 MAX_VISITS = 4
@@ -145,6 +146,7 @@ class FrameLog:
             elif owner in found and not names.is_library(found[owner]):
                 found[dotted] = names.attribute(found[owner], name)
         for dotted, value in found.items():
+            tensor_notes.add_name(dotted, value)
             known = record.names.setdefault(dotted, [])
             snapshot = self._snapshot(value)
             if snapshot and not (known and known[-1] is snapshot):

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple
 
@@ -33,6 +34,7 @@ class Hooks:
         self.notes: dict[str, str] = {}
         self._undo: list[Callable[[], None]] = []
         self._active = True
+        self._is_paused = False
 
     def observe(
         self,
@@ -73,6 +75,15 @@ class Hooks:
         self._undo.append(lambda: put(_beneath_idle_hooks(original), wrapper))
         put(wrapper, original)
 
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """What tfcheck itself runs in the middle of a cell is no part of the record."""
+        self._is_paused = True
+        try:
+            yield
+        finally:
+            self._is_paused = False
+
     def remove(self) -> None:
         self._active = False
         while self._undo:
@@ -93,7 +104,7 @@ class Hooks:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             __tracebackhide__ = True
             watching = finished = None
-            if self._active:
+            if self._active and not self._is_paused:
                 try:
                     if not (finished := routine and routine(*args, **kwargs)):
                         watching = observer(*args, **kwargs)

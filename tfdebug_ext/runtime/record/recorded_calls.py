@@ -179,8 +179,8 @@ class CallRecorder:
 
     def record(
         self, concrete: Any, inputs: Any, captured: Any, ordinal: int, compiles: bool
-    ) -> Generator[None, Ending, tuple[RecordedCall | None, BaseException | None, float]]:
-        """Around the `ordinal`th call of a trace. Returns its record, its error and its time."""
+    ) -> Generator[None, Ending, tuple[RecordedCall | None, Ending, float]]:
+        """Around the `ordinal`th call of a trace. Returns its record, its ending and its time."""
         log = self.log(function_name(concrete.graph))
         number, log.latest = log.finished + 1, None
         shapes = tuple([t._shape_tuple() for t in inputs if type(t) is ops.EagerTensor])
@@ -194,7 +194,7 @@ class CallRecorder:
                 wholly = is_early or log.wanted.get(number, False)
                 self._read_variables(log, call, [*inputs, *captured], wholly, compiles)
         began = time.perf_counter()
-        result, error = yield
+        result, error = ending = yield
         seconds = time.perf_counter() - began
         if not error:
             log.finished = max(log.finished, number)
@@ -203,7 +203,7 @@ class CallRecorder:
                 self._end(log, call, result)
             else:
                 log.latest = concrete, inputs, result
-        return call, error, seconds
+        return call, ending, seconds
 
     def _begin(self, log: CallLog, number: int, concrete: Any, inputs: Any) -> RecordedCall | None:
         if not self._fits(log, _bytes(inputs), share=1 if number == 1 else 2):

@@ -17,7 +17,9 @@ from tfdebug_ext.model.trace import Phase
 from tfdebug_ext.model.vectorization import Api
 from tfdebug_ext.runtime.graphs import stacks
 from tfdebug_ext.runtime.objects import symbols
+from tfdebug_ext.runtime.objects.callables import keras_step
 from tfdebug_ext.runtime.record.frames import FrameLog
+from tfdebug_ext.runtime.record.history import History, Traced
 from tfdebug_ext.runtime.record.python_records import PythonRecord, SaveRecord
 from tfdebug_ext.runtime.record.recorded_calls import CallLog, CallRecorder, RecordedCall
 from tfdebug_ext.runtime.record.watch_files import FileWatcher
@@ -202,6 +204,7 @@ class Root:
     kept: list[RecordedCall] = field(default_factory=list)
     """Its first calls. One that raised comes first."""
     log: CallLog | None = None
+    in_history: Traced | None = None
     first_calls: dict[tuple[Any, ...], float] = field(default_factory=dict)
     devices: set[str] = field(default_factory=set)
     nested: list[Any] = field(default_factory=list)
@@ -245,6 +248,16 @@ class Root:
 
     def definition(self, locate: Locate) -> Frame | None:
         return definition(self.options, locate)
+
+    def title(self, locate: Locate) -> str | None:
+        """Returns what the user would call the function. None for one of TensorFlow's own."""
+        name: str = self.graph.name
+        if name.startswith("__backward"):
+            return "gradient"
+        if self.options and (step := keras_step(self.options.python_function, name)):
+            return {"train": "fit", "test": "evaluate"}.get(step[1], step[1])
+        is_users = self.definition(locate) or self.called_directly(locate)
+        return name.removeprefix("bucketed_") if is_users or "bucketed_" in name else None
 
     def called_directly(self, locate: Locate) -> bool:
         """Did the user's own line call this function, and not a library on their behalf?"""
@@ -295,6 +308,7 @@ class Recording:
     pfor: PforRecording = field(default_factory=PforRecording)
     saves: list[SaveRecord] = field(default_factory=list)
     calls: CallRecorder = field(default_factory=CallRecorder)
+    history: History = field(default_factory=History)
     files: FileWatcher = field(default_factory=FileWatcher)
     frames: FrameLog = field(init=False)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import sysconfig
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from types import FrameType
@@ -27,7 +28,8 @@ _OURS = str(Path(__file__).parents[2])
 
 
 class FileWatcher:
-    def __init__(self) -> None:
+    def __init__(self, before_effect: Callable[[str], None] = lambda effect: None) -> None:
+        self._before_effect = before_effect
         self._existed: dict[str, bool] = {}
         self._databases: dict[str, object] = {}
         self._programs: list[str] = []
@@ -90,11 +92,13 @@ class FileWatcher:
             and not os.path.isdir(path)
             and _for_the_user()
         ):
+            self._before_effect(f"`{_shown(path)}` (a file)")
             self._existed[path] = os.path.exists(path)
 
     def _run(self, command: Any) -> None:
         if _for_the_user() and "-packages" not in _callers()[0] and not self._programs:
             words = command if isinstance(command, str) else " ".join(map(str, command))
+            self._before_effect("a program that it starts")
             self._programs.append(f"what `{words[:40].replace('`', ' ')}` did")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from tfdebug_ext.model.trace import Phase
 from tfdebug_ext.runtime.graphs import errors, stacks
 from tfdebug_ext.runtime.objects import values
 from tfdebug_ext.runtime.record import exports, watch_draws
+from tfdebug_ext.runtime.record.history import Stop
 from tfdebug_ext.runtime.record.hooks import Hooks, Observer, Veto, Watching
 from tfdebug_ext.runtime.record.recorded_calls import (
     FIRST_CALLS,
@@ -67,6 +69,7 @@ class FunctionWatcher:
             padded, self._recording.calls.padded_call, "the calls of `bucketed` functions"
         )
         watch_draws.install(self._recording.calls, hooks)
+        self._recording.history.install(hooks)
         hooks.observe(
             "tensorflow.python.framework.func_graph:FuncGraph._validate_in_scope",
             self._cross_graphs,
@@ -147,7 +150,7 @@ class FunctionWatcher:
         self._dispatching = outer
         if error and type(function).__name__ == "RestoredFunction":
             self._recording.restored_call = tuple(map(values.describe, args))
-        if error and not ops.inside_function():
+        if error and not ops.inside_function() and not isinstance(error, Stop):
             self._fail(error, "tracing", None)
             if isinstance(error, Exception) and context.executing_eagerly():
                 self._recording.calls.trace_raised(function, args, kwargs)
@@ -168,8 +171,19 @@ class FunctionWatcher:
                 return None
         elif shapes not in root.log.shapes and len(root.log.kept) < MAX_CALLS:
             return None
-        if finished := recording.calls.routine(root.log, concrete, tensor_inputs):
-            root.calls, root.python.calls = root.calls + 1, calls
+        history, trace = recording.history, root.in_history
+        if history.after_call or trace is None or not context.executing_eagerly():
+            return None
+        if not (counted := recording.calls.routine(root.log, concrete, tensor_inputs)):
+            return None
+        root.calls, root.python.calls = root.calls + 1, calls
+        if (call := history.begin(trace, tensor_inputs, captured_inputs)) is None:
+            return counted
+
+        def finished(result: Any) -> None:
+            counted(result)
+            history.end(call, result)
+
         return finished
 
     def _call(self, concrete: Any, tensor_inputs: Any, captured_inputs: Any) -> Watching:
@@ -188,11 +202,19 @@ class FunctionWatcher:
                 self._fail(refusal.args[0], "compiling", root)
                 raise
             del root.kept[0]
-        recorder = self._recording.calls
-        call, error, seconds = yield from recorder.record(
+        recorder, history = self._recording.calls, self._recording.history
+        if root.in_history is None:
+            title = root.title(self._recording.locate)
+            root.in_history = history.add_trace(title, concrete, root.options, root.stack)
+            if root.python.function is not None:
+                root.in_history.function = weakref.ref(root.python.function)
+        recent = history.begin(root.in_history, tensor_inputs, captured_inputs)
+        call, (result, error), seconds = yield from recorder.record(
             concrete, tensor_inputs, captured_inputs, root.calls, compiles
         )
         if error:
+            if recent:
+                history.fail(recent, error)
             root.kept.insert(0, call or RecordedCall(list(tensor_inputs)))
             del root.kept[FIRST_CALLS:]
             self._fail(error, "compiling" if errors.from_xla(error) else "running", root)
@@ -203,6 +225,10 @@ class FunctionWatcher:
         if compiles:
             shapes = tuple(tensor._shape_tuple() for tensor in tensor_inputs if _eager(tensor))
             root.first_calls.setdefault(shapes, seconds)
+        if recent:
+            history.end(recent, result)
+            if history.after_call:
+                history.after_call(recent)
 
     def _adopt(self, concrete: Any) -> Root:
         """Start a record for a function that was traced before the check began."""

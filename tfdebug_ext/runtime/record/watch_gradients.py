@@ -12,6 +12,8 @@ from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context
 
 from tfdebug_ext.runtime.graphs import stacks
+from tfdebug_ext.runtime.objects.callables import closure
+from tfdebug_ext.runtime.record import tensor_notes
 from tfdebug_ext.runtime.record.hooks import Hooks, Watching
 from tfdebug_ext.runtime.record.recording import (
     GradientRecord,
@@ -74,10 +76,13 @@ class GradientWatcher:
     def _taped(self, op_name: str, attrs: Any, *rest: Any) -> Watching | None:
         root = self._recording.current()
         forward = root.forward_ops.get(id(attrs)) if root else None
+        if forward:
+            tensor_notes.add_gradients(forward[1], rest[3])
         return self._link(root, forward[1]) if root and forward else None
 
-    def _symbolic(self, scope: str, op: Any, *rest: Any) -> Watching | None:
+    def _symbolic(self, scope: str, op: Any, function: Any, gradient: Any) -> Watching | None:
         root = self._recording.current()
+        tensor_notes.add_gradients(op, closure(gradient).get("out_grads"))
         return self._link(root, op) if root else None
 
     def _link(self, root: Root, forward: Any) -> Watching:

@@ -6,9 +6,8 @@ The replay uses plain CPU kernels, and runs no op that has an effect outside tho
 from __future__ import annotations
 
 import time
-import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -29,7 +28,7 @@ from tfdebug_ext.runtime.graphs.graphs import (
 )
 from tfdebug_ext.runtime.record import recorded_calls
 from tfdebug_ext.runtime.record.recorded_calls import RecordedCall, Weight
-from tfdebug_ext.runtime.replay import closeness, results
+from tfdebug_ext.runtime.replay import closeness, draws, results
 from tfdebug_ext.runtime.replay.closeness import Pair
 from tfdebug_ext.runtime.replay.interpreter import (
     Interpreter,
@@ -44,20 +43,6 @@ LEAST_CALLS = 3
 SPARE_SECONDS = 2
 """More calls than that are replayed until this time has gone by."""
 MAX_SECONDS = 20
-_STAND_INS: dict[str, Callable[[Values, list[int], Any], Any]] = {
-    "RandomUniform": lambda x, seed, dtype: tf.random.stateless_uniform(x[0], seed, dtype=dtype),
-    "RandomUniformInt": lambda x, seed, dtype: tf.random.stateless_uniform(
-        x[0], seed, x[1], x[2], dtype
-    ),
-    "RandomStandardNormal": lambda x, seed, dtype: tf.random.stateless_normal(
-        x[0], seed, dtype=dtype
-    ),
-    "TruncatedNormal": lambda x, seed, dtype: tf.random.stateless_truncated_normal(
-        x[0], seed, dtype=dtype
-    ),
-    "Multinomial": lambda x, seed, dtype: tf.random.stateless_categorical(x[0], x[1], seed, dtype),
-    "RandomShuffle": lambda x, seed, dtype: tf.random.experimental.stateless_shuffle(x[0], seed),
-}
 
 
 class Unknown(Exception):
@@ -78,35 +63,23 @@ class _Replay(Interpreter):
     def __init__(self, graphs: Graphs, deadline: float) -> None:
         super().__init__(graphs, (), 2**62)
         self._deadline = deadline
-        self._drawn: Counter[str] = Counter()
+        self._draws = draws.StandIns()
         self.blocker = "an op that a replay does not run"
 
     def step(self, op: Any, given: Values, slots: frozenset[int] | None = None) -> Values:
         if time.monotonic() > self._deadline:
             raise OutOfSteps
-        if is_draw(op) and op.type in _STAND_INS and given[0] is not None:
-            return [self._stand_in(op, given)]
+        if is_draw(op) and (stand_in := self._draws.draw(op, given)) is not None:
+            return [stand_in]
         made = super().step(op, given, slots)
         if any(value is None for value in made) and all(value is not None for value in given):
-            self.blocker = self.blocker if "`" in self.blocker else _blocker(op) or self.blocker
+            self.blocker = (
+                self.blocker if "`" in self.blocker else draws.blocker(op) or self.blocker
+            )
         return made
-
-    def _stand_in(self, op: Any, given: Values) -> Any:
-        """The nth draw of one kind and shape gives the same numbers in every replay."""
-        kind = f"{op.type} {given[0].numpy() if given[0].dtype.is_integer else given[0].shape}"
-        self._drawn[kind] += 1
-        seed = [zlib.crc32(kind.encode()) >> 1, self._drawn[kind]]
-        return _STAND_INS[op.type](given, seed, op.outputs[0].dtype)
 
     def value(self, handle: Any) -> Any:
         return copy.read_value() if (copy := self._copies.get(id(handle))) is not None else None
-
-
-def _blocker(op: Any) -> str | None:
-    for word, what in (("Random", "random numbers"), ("Iterator", "an iterator"), ("Py", "Python")):
-        if word in op.type:
-            return f"{what} (`{op.type}`)"
-    return f"`{op.type}`, which a replay does not run" if op.inputs and op._is_stateful else None
 
 
 @dataclass

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import io
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -17,12 +17,10 @@ from tensorflow.python.ops.parallel_for import control_flow_ops as pfor
 from tfdebug_ext.runtime.graphs import errors
 from tfdebug_ext.runtime.record.recorded_calls import Parameter, RecordedCall
 from tfdebug_ext.runtime.replay import collecting
+from tfdebug_ext.runtime.replay.rehearsal import Scope, Visible, transaction_for
 from tfdebug_ext.runtime.replay.results import Sample
 from tfdebug_ext.runtime.state import dead_tensors, slots
 from tfdebug_ext.runtime.state.transaction import Transaction
-
-Visible = Callable[[], Mapping[str, Any]]
-_CALLED = "<called>"
 
 
 class NoOracle(Exception):
@@ -109,11 +107,9 @@ def _like(old: Any, given: Parameter) -> Any:
 
 @contextlib.contextmanager
 def _unnoticed(called: Any, namespace: dict[str, Any], visible: Visible) -> Iterator[Transaction]:
-    transaction, vectorize = Transaction(), pfor._pfor_impl
-    transaction.watch_code({**visible(), _CALLED: called}, [([_CALLED], ())])
-    if transaction.has_sensors():
+    transaction, vectorize = transaction_for(called, Scope(namespace, visible)), pfor._pfor_impl
+    if transaction.unkept():
         raise NoOracle("running the original again might change what cannot be put back")
-    transaction.watch_names(namespace, visible, holds_all=True)
     try:
         pfor._pfor_impl = _one_by_one
         with contextlib.redirect_stdout(io.StringIO()):

@@ -12,6 +12,7 @@ import tensorflow as tf
 from tfdebug_ext.model.probe import Divergence, Replay
 from tfdebug_ext.runtime.graphs import errors
 from tfdebug_ext.runtime.graphs.graphs import Graphs, held_type, input_values, read_variable
+from tfdebug_ext.runtime.record.history import count_bad
 from tfdebug_ext.runtime.record.recorded_calls import RecordedCall
 from tfdebug_ext.runtime.record.recording import Root
 from tfdebug_ext.runtime.replay import closeness
@@ -35,8 +36,10 @@ _ONE_OF_MANY = ("Svd", "Qr", "SelfAdjointEigV2", "Eig", "Lu", "ApproxTopK")
 def _copies(
     interpreter: Interpreter, graph: Any, values: Values, call: RecordedCall | None, all_known: bool
 ) -> Values:
-    """Integer variables as the call found them; others as they are now, or unknown."""
+    """Variables as the call found them, where that is known; others as they are now, or unknown."""
     copies, counters = [], call.counters if call else {}
+    if call and all_known:
+        counters = {id(weight.handle): weight.before for weight in call.weights}
     for tensor, value in zip(graph.inputs, values, strict=False):
         dtype = held_type(tensor)[0] if tensor.dtype == tf.resource else tf.variant
         if dtype != tf.variant and value is not None:
@@ -145,7 +148,8 @@ def _judge(
     def check(op: Any, given: Values, results: Values) -> Values:
         theirs = [seen.get(id(tensor)) for tensor in op.outputs]
         pairs = [(a, b) for a, b in zip(results, theirs, strict=True) if b is not None]
-        tolerance = _tolerance(op, graphs)
+        # What an op makes of a NaN is not defined, and the NaN is not its doing.
+        tolerance = None if any(count_bad(v)[0] for v in given) else _tolerance(op, graphs)
         # The other outputs of a fused op are its own workspace.
         for plain, compiled in pairs[: 1 if op.type.startswith("Fused") else None]:
             if plain is None:

@@ -9,6 +9,7 @@ import functools
 import gc
 import io
 import itertools
+import operator
 import os
 import pathlib
 import random
@@ -50,7 +51,7 @@ _CONSTANTS = (
     *(tf.Tensor, tf.RaggedTensor, tf.SparseTensor, tf.TypeSpec, tf.TensorShape, tf.DType),
     *(tf.Graph, tf.Operation, tf.GradientTape, keras.KerasTensor),
     *(tf.distribute.Strategy, tf.distribute.StrategyExtended, tf.distribute.DistributedDataset),
-    *(random.SystemRandom, input_lib.InputWorkers),
+    *(random.SystemRandom, input_lib.InputWorkers, operator.itemgetter, operator.attrgetter),
 )
 _UNRESTORABLE = {
     (tf.data.Iterator, tf.distribute.DistributedIterator): "an iterator",

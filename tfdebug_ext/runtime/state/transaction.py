@@ -126,6 +126,10 @@ class _Sensed(NamedTuple):
     sensor: Sensor
     reading: Hashable
 
+    @property
+    def label(self) -> str:
+        return f"`{self.path.replace('._', '.')}` ({self.sensor.kind})"
+
 
 class Transaction:
     def __init__(self) -> None:
@@ -219,9 +223,9 @@ class Transaction:
         kept = (k.name for k in self._kept.values() if k.work and type(k.slot) in holds_work)
         return list(dict.fromkeys([*kept, *(sensed.path for sensed in self._sensed)]))
 
-    def has_sensors(self) -> bool:
-        """Can the code reach something that could not be put back?"""
-        return bool(self._obstacles or self._sensed)
+    def unkept(self) -> list[str]:
+        """Returns what the code can reach that could not be put back."""
+        return [*self._obstacles, *(sensed.label for sensed in self._sensed)]
 
     def close(self) -> Changes:
         changes, allowance = Changes(obstacles=self._obstacles), Allowance()
@@ -240,8 +244,9 @@ class Transaction:
             changes.items.append(
                 _now(Change("", slots.Setting(sys.modules, name), slots.ABSENT, None, False))
             )
-        for path, sensor, reading in self._sensed:
+        for sensed in self._sensed:
+            _, sensor, reading = sensed
             if not sensor.is_gone and (reading is None or sensor.read(allowance) != reading):
-                changes.obstacles.append(f"`{path.replace('._', '.')}` ({sensor.kind})")
+                changes.obstacles.append(sensed.label)
         self._kept, self._sensed, self._obstacles, self._modules = {}, [], [], None
         return changes

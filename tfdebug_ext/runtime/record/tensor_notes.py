@@ -1,0 +1,60 @@
+"""What a trace showed of its tensors: the user's names for them, and their gradients.
+
+The notes are only text, and last as long as their graph, so a later check can use them too.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.framework.ops import SymbolicTensor
+
+MAX_ITEMS = 1_000
+TensorKey = tuple[str, str]
+"""The names of a graph and of a tensor in it."""
+
+
+@dataclass
+class Notes:
+    names: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """By tensor, such as `hidden` or `grads[3]`."""
+    gradients: dict[str, TensorKey] = field(default_factory=dict)
+
+
+_NOTES: weakref.WeakKeyDictionary[Any, Notes] = weakref.WeakKeyDictionary()
+
+
+def of(graph: Any) -> Notes:
+    if graph not in _NOTES:
+        _NOTES[graph] = Notes()
+    return _NOTES[graph]
+
+
+def key(tensor: Any) -> TensorKey:
+    return getattr(tensor.graph, "name", ""), tensor.name
+
+
+def add_name(name: str, value: Any) -> None:
+    """Notes a tensor's name, or those of the tensors in a list, a tuple or a dict."""
+    items: Any = ()
+    if type(value) is SymbolicTensor:
+        of(value.graph).names[value.name].add(name)
+    elif type(value) in (list, tuple) and len(value) <= MAX_ITEMS:
+        items = enumerate(value)
+    elif type(value) is dict and len(value) <= MAX_ITEMS:
+        items = ((step, item) for step, item in value.items() if type(step) in (str, int))
+    for step, item in items:
+        if type(item) is SymbolicTensor:
+            of(item.graph).names[item.name].add(f"{name}[{step!r}]")
+
+
+def add_gradients(forward: Any, gradients: Any) -> None:
+    """`gradients` are those of an op's outputs. The first that a trace takes counts."""
+    for tensor, gradient in zip(forward.outputs, gradients or (), strict=False):
+        gradient = gradient.values if isinstance(gradient, tf.IndexedSlices) else gradient
+        if type(gradient) is SymbolicTensor:
+            of(tensor.graph).gradients.setdefault(tensor.name, key(gradient))

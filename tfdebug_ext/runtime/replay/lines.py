@@ -1,0 +1,118 @@
+"""Finds the tensor that each of the user's statements gives to each of its names.
+
+An op knows the lines that were running when it was made. A statement's result is a tensor that it
+made and that later ops use. Where that leaves a choice, the names seen while tracing settle it.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from tfdebug_ext.model.source import Locate
+from tfdebug_ext.model.values import Describe, Statement
+from tfdebug_ext.runtime.record import tensor_notes
+
+GRADIENT_SCOPE = re.compile(r"(^|/)(gradient_tape|gradients(_\d+)?)/")
+_BOOKKEEPING = ("ZerosLike", "OnesLike", "Shape", "TensorListPushBack", "OptionalFromValue")
+"""A gradient adds such readers to tensors that the user's code has no further use for."""
+
+
+class Binding(NamedTuple):
+    statement: Statement
+    name: str
+    tensor: Any
+    is_seen: bool
+    """The trace saw the name hold this tensor, so it is more than inferred."""
+
+
+class Lines:
+    def __init__(self, locate: Locate, describe: Describe) -> None:
+        @functools.cache
+        def statement(file: str, line: int, function: str) -> Statement | None:
+            frame = locate(file, line, function)
+            return describe(frame) if frame else None
+
+        self.statement = statement
+        self._bindings: dict[int, dict[int, list[Binding]]] = {}
+
+    def bindings(self, graph: Any) -> dict[int, list[Binding]]:
+        """Returns them by the id of their tensor, inner statements first."""
+        if id(graph) not in self._bindings:
+            found = self._bindings[id(graph)] = {}
+            names = tensor_notes.of(graph).names
+            for statement, ops in self._runs(graph):
+                for binding in _results(statement, ops, names):
+                    found.setdefault(id(binding.tensor), []).append(binding)
+        return self._bindings[id(graph)]
+
+    def _stack(self, op: Any) -> list[Statement]:
+        """Returns the statements that were running inside the op's own graph, outermost first."""
+        found: list[Statement] = []
+        for frame in op.traceback or ():
+            if (name := frame.name) == "func_graph_from_py_func":
+                found.clear()
+            elif statement := self.statement(frame.filename, frame.lineno or 0, name):
+                found.append(statement)
+        return found
+
+    def _runs(self, graph: Any) -> Iterator[tuple[Statement, Sequence[Any]]]:
+        """Yields each run of a statement that binds names, with the ops that it made."""
+        ops = [op for op in graph.get_operations() if op.type != "Placeholder"]
+        running: list[tuple[Statement, int]] = []
+        is_in_gradient = False
+        for index, op in enumerate([*ops, None]):
+            # The ops of a backward pass all come from one line, and reading a stack is slow.
+            was_in_gradient = is_in_gradient
+            is_in_gradient = op is not None and op.name.startswith("gradient_tape/")
+            if was_in_gradient and is_in_gradient:
+                continue
+            stack = [] if op is None else self._stack(op)
+            same = 0
+            while same < min(len(stack), len(running)) and running[same][0] == stack[same]:
+                same += 1
+            for statement, start in reversed(running[same:]):
+                if statement.names:
+                    yield statement, ops[start:index]
+            running[same:] = [(statement, index) for statement in stack[same:]]
+
+
+def _results(statement: Statement, ops: Sequence[Any], seen: Any) -> Iterator[Binding]:
+    own = set(map(id, ops))
+    made = [t for op in ops for t in op.outputs if t.dtype not in (tf.resource, tf.variant)]
+    used = [t for t in made if any(_is_use(reader, own) for reader in t.consumers())]
+    is_single, is_used = len(statement.names) == 1, set(map(id, used))
+    last = ops[-1].outputs
+    for position, name in enumerate(statement.names):
+        labelled = [
+            (label, tensor)
+            for tensor in made
+            for label in seen.get(tensor.name, ())
+            if label == name or label.startswith(f"{name}[")
+        ]
+        # A helper may use the same name for a tensor that never leaves it.
+        leaving = [pair for pair in labelled if id(pair[1]) in is_used]
+        if chosen := dict(leaving or (() if used and is_single else labelled)):
+            yield from (Binding(statement, label, t, True) for label, t in chosen.items())
+        elif is_single and (tensor := _only(used, ops[-1])) is not None:
+            yield Binding(statement, name, tensor, False)
+        elif not is_single and len(last) == len(statement.names) and not ops[-1]._is_stateful:
+            yield Binding(statement, name, last[position], False)
+
+
+def _only(used: Sequence[Any], last: Any) -> Any:
+    """Returns a statement's one result. Keras makes a mask beside a layer's output."""
+    if not used:
+        is_plain = len(last.outputs) == 1 and last.outputs[0].dtype not in (tf.resource, tf.variant)
+        return last.outputs[0] if is_plain and last.type != "Const" else None
+    found = used if len(used) == 1 else [tensor for tensor in used if tensor.dtype != tf.bool]
+    return found[0] if len(found) == 1 else None
+
+
+def _is_use(reader: Any, own: set[int]) -> bool:
+    is_bookkeeping = reader.type in _BOOKKEEPING or GRADIENT_SCOPE.search(reader.name)
+    return id(reader) not in own and not is_bookkeeping
