@@ -11,7 +11,7 @@ from tfdebug_ext import Report
 from tfdebug_ext.notebook.hosts import REPORT_MIME
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
-LONG = "5_after_training"
+LONG, NAN = "5_after_training", "6_late_nan"
 EXPECTED = {
     "1_spanning_tree": (["unsupported-op"], r"tree: \w+ -> mice, \w+ -> hide"),
     "2_leaked_dropout_mask": (["cached-dropout-mask"], r"epoch 2: loss \d"),
@@ -32,7 +32,9 @@ def alarms(report):
     return [finding.rule for finding in report.findings if finding.severity != "info"]
 
 
-@pytest.mark.parametrize("name", sorted({p.stem for p in EXAMPLES.glob("[0-9]*.ipynb")} - {LONG}))
+@pytest.mark.parametrize(
+    "name", sorted({p.stem for p in EXAMPLES.glob("[0-9]*.ipynb")} - {LONG, NAN})
+)
 def test_example(name, tmp_path):
     rules, result = EXPECTED[name]
     notebook = nbformat.read(EXAMPLES / f"{name}.ipynb", as_version=4)
@@ -73,3 +75,18 @@ def test_the_long_example_ends_with_its_trained_weights(tmp_path):
         "same predictions: True",
         "training steps: 32",
     ]
+
+
+def test_the_late_nan_is_hunted_down(tmp_path):
+    notebook = nbformat.read(EXAMPLES / f"{NAN}.ipynb", as_version=4)
+    checked = notebook.cells[3]
+    fixing = nbformat.v4.new_code_cell(checked.source.replace("%%tfcheck", "%%tfcheck --fix-all"))
+    notebook.cells.append(fixing)
+    NotebookClient(notebook, resources={"metadata": {"path": tmp_path}}).execute()
+    (finding,) = reports(checked)[0].findings
+    assert finding.message.endswith("training turns NaN at step 68")
+    assert "`squared` is 0 in row 17" in finding.explanation
+    outputs = (output for cell in notebook.cells for output in cell.get("outputs", ()))
+    printed = "".join(output.text for output in outputs if output.get("name") == "stdout")
+    assert "pairs at distance 0: [17]\nfinite again: True" in printed
+    assert re.search(r"last loss: 0\.\d+\n$", printed) and alarms(reports(fixing)[-1]) == []

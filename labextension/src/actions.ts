@@ -220,6 +220,23 @@ async function runFixed(reports: Reports, cell: ICodeCellModel, applied: Applied
   reports.refresh();
 }
 
+export function showValues(reports: Reports, entry: Entry): Promise<void> {
+  return act(reports, entry.cell.id, async () => {
+    const lines = ['Replaying the call on copies of its variables…'];
+    reports.update({ notice: { cellId: entry.cell.id, kind: 'working', lines } });
+    await reports.values.fetch(entry.report.panel.run ?? '');
+    reports.values.wanted.emit();
+    return null;
+  });
+}
+
+export function restoreWeights(reports: Reports, entry: Entry): Promise<void> {
+  return act(reports, entry.cell.id, async () => {
+    const { told } = await ask(reports.session, 'restore', { run: entry.report.panel.run ?? '' });
+    return { lines: told };
+  });
+}
+
 export function rerunOnGpu(reports: Reports, entry: Entry): Promise<void> {
   return reports.isLive(entry.report.panel.run)
     ? apply(reports, entry, [], { gpu: true })

@@ -113,6 +113,27 @@ export function addCommands(
     }),
   );
   add(
+    'show-values',
+    'Show Values',
+    onNotebook(reports => {
+      const entry = reports.selection?.entry;
+      return entry?.report.panel.has_calls && (() => actions.showValues(reports, entry));
+    }),
+  );
+  add(
+    'hide-values',
+    'Hide Values',
+    onNotebook(({ values }) => values.shown && (() => values.show(null))),
+  );
+  add(
+    'restore-weights',
+    'Restore the Last Good Weights',
+    onNotebook(reports => {
+      const entry = reports.selection?.entry;
+      return !!entry?.report.panel.good_step && (() => actions.restoreWeights(reports, entry));
+    }),
+  );
+  add(
     'run-up-to-report',
     'Run the Notebook up to the Selected Report',
     onNotebook(reports => {

@@ -9,6 +9,7 @@ import { INotebookTracker, NotebookPanel } from '@jupyterlab/notebook';
 import { followRewritings } from './actions';
 import { addCommands } from './commands';
 import { checkIcon } from './icons';
+import { InlineValues } from './inline';
 import { Reports } from './notebook';
 import { Underlines } from './underline';
 import { GraphWidget } from './views/graph';
@@ -25,6 +26,7 @@ function activate(
 ): void {
   const known = new WeakMap<NotebookPanel, Reports>();
   const underlines = new Underlines();
+  const inlineValues = new InlineValues();
   let tab: GraphWidget | null = null;
 
   const current = () => (tracker.currentWidget && known.get(tracker.currentWidget)) ?? null;
@@ -56,6 +58,8 @@ function activate(
       const reports = new Reports(notebook);
       known.set(notebook, reports);
       underlines.follow(reports);
+      inlineValues.follow(reports.values);
+      reports.values.wanted.connect(showPanel);
       followRewritings(reports);
       addRenderers(notebook.content.rendermime, reports, openGraph);
     },
@@ -63,7 +67,12 @@ function activate(
   editors.addExtension({
     name: 'tfdebug-ext:underlines',
     factory: ({ inline, model }) =>
-      inline ? EditorExtensionRegistry.createImmutableExtension(underlines.extension(model)) : null,
+      inline
+        ? EditorExtensionRegistry.createImmutableExtension([
+            underlines.extension(model),
+            inlineValues.extension(model),
+          ])
+        : null,
   });
   tracker.currentChanged.connect(() => {
     panel.follow(current());

@@ -44,6 +44,18 @@ export interface Details {
   place: { location: Location; source: Source; cell_id: string | null } | null;
 }
 
+export interface Portrait {
+  histogram: { counts: number[]; low: number; high: number } | null;
+  /** A NaN or an infinity is a string. */
+  grid: (number | string)[][];
+  /** How many rows and columns one cell of the grid stands for. */
+  steps: number[];
+  /** Those that are drawn. `index` and `sizes` are of the others. */
+  axes: number[];
+  index: number[];
+  sizes: number[];
+}
+
 /** How the kernel's reports stand. Each list holds the names of runs. */
 export interface Standing {
   runs: string[];
@@ -69,6 +81,9 @@ interface Questions {
     { cells: Record<string, string>; told: string[]; question?: string },
   ];
   undo: [{ run: string }, { told: string[] }];
+  values: [{ run: string; function: string | null; call: number | null }, unknown];
+  tensor: [{ run: string; function: string; call: number; row: number; index: number[] }, Portrait];
+  restore: [{ run: string }, { told: string[] }];
   view: [{ run: string } & Move, View];
   search: [{ run: string; trace: number; query: string }, { total: number; matches: string[] }];
   describe: [{ run: string; trace: number; part: string }, Details];

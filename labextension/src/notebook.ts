@@ -20,6 +20,7 @@ import {
   Source,
   sourceOf,
 } from './report';
+import { Values } from './values';
 
 /** A report in the outputs of a cell. */
 export interface Entry {
@@ -86,6 +87,7 @@ export class Reports {
   notice: Notice | null = null;
   applied: Applied | null = null;
   spot: Spot | null = null;
+  readonly values: Values;
   /** Counts selections, so that choosing the same finding again shows it again. */
   selections = 0;
 
@@ -98,6 +100,7 @@ export class Reports {
   private movingActiveCell = false;
 
   constructor(readonly panel: NotebookPanel) {
+    this.values = new Values(this);
     panel.context.model.contentChanged.connect(this.scanSoon, this);
     panel.context.model.cells.changed.connect(this.scanSoon, this);
     panel.content.activeCellChanged.connect(this.followActiveCell, this);

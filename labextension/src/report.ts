@@ -1,6 +1,7 @@
 /** Reads a report from an output. A notebook is untrusted, so every value is checked. */
 
 export const REPORT_MIME = 'application/vnd.tfdebug-ext.report+json';
+export const VALUES_MIME = 'application/vnd.tfdebug-ext.values+json';
 export const BUTTONS_MIME = 'application/vnd.tfdebug-ext.buttons+json';
 export const REWRITE_MIME = 'application/vnd.tfdebug-ext.rewrite+json';
 const VERSION = 1;
@@ -88,6 +89,8 @@ const panel = record({
   run: orElse(text, null),
   verdict: orElse(text, 'tfcheck'),
   proof: orElse(record({ tone: oneOf('error', 'info', 'clean'), lines: list(text) }), null),
+  has_calls: orElse(flag, false),
+  good_step: orElse(count, null),
   long_run: orElse(flag, false),
   cell_ids: optionalList(orElse(text, null)),
   safe_fixes: optionalList(list(count)),
@@ -110,6 +113,28 @@ const rewriting = record({
   text,
 });
 
+const valueRow = record({
+  name: text,
+  location,
+  iteration: count,
+  type: text,
+  figures: text,
+  caveat: text,
+  is_bad: flag,
+  is_usual: flag,
+});
+const callValues = record({
+  run: orElse(text, null),
+  function: text,
+  call: count,
+  calls: list(record({ function: text, kept: list(count) })),
+  notes: list(text),
+  sources: list(record({ cell: count, text, cell_id: orElse(text, null) })),
+  rows: list(valueRow),
+});
+
+export type ValueRow = ReturnType<typeof valueRow>;
+export type CallValues = ReturnType<typeof callValues>;
 export type Location = ReturnType<typeof location>;
 export type Fix = ReturnType<typeof fix>;
 export type Edit = ReturnType<typeof edit>;
@@ -151,6 +176,15 @@ export function read(bundle: Readonly<Record<string, unknown>>): Reading {
 export function readRewriting(bundle: Readonly<Record<string, unknown>>): Rewriting | null {
   try {
     return rewriting(bundle[REWRITE_MIME], 'rewriting');
+  } catch {
+    return null;
+  }
+}
+
+/** Null for anything else. */
+export function readValues(data: unknown): CallValues | null {
+  try {
+    return callValues(data, 'values');
   } catch {
     return null;
   }

@@ -10,7 +10,7 @@ from tfdebug_ext.analysis import arguments, arithmetic, dataflow, effects, symbo
 from tfdebug_ext.analysis.arithmetic import Operation
 from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.fix import Fix
-from tfdebug_ext.refactor import normalize, replace_call
+from tfdebug_ext.refactor import replace_call
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.refusal import Refusal
 
@@ -108,11 +108,8 @@ def double_where(program: Program, site: Operation) -> Fix | None:
     patch, (test, taken, _) = Patch(program), found.operands
     between = [site, *later[: later.index(found)]]
     is_first = any(dataflow.expression_for(program, taken) is each.node for each in between)
-    if syntax.contains(found.node, site.node) and effects.is_pure(program, test):
-        condition = normalize.once(patch, test, "taken")
-    else:
-        condition = _again(program, test, operand)
-    tf = patch.tf(operand)
+    _again(program, test, operand)
+    condition, tf = ast.unparse(test), patch.tf(operand)
     harmless = "1.0" if site.name in (*_NOUNS, "divide") else "0.0"
     if is_first:
         patch.wrap(operand, f"{tf}.where({condition}, ", f", {harmless})")

@@ -43,11 +43,17 @@ def summary(row: LineValue) -> str:
 
 
 def usual(rows: Sequence[LineValue]) -> list[LineValue]:
-    """Returns one row for each name on each line: its first bad iteration, or else its last."""
+    """Returns one row for each name on each line: its function's first bad iteration, or its last."""
+    first_bad: dict[str | None, int] = {}
+    for row in rows:
+        if row.iteration and is_bad(row):
+            first_bad.setdefault(row.location.function, row.iteration)
     chosen: dict[tuple[Location, str], LineValue] = {}
     for row in rows:
-        key = row.location, row.name
-        if key not in chosen or not is_bad(chosen[key]):
+        known = chosen.get(key := (row.location, row.name))
+        if not known or not (
+            is_bad(known) or known.iteration == first_bad.get(row.location.function)
+        ):
             chosen[key] = row
     return list(chosen.values())
 

@@ -212,9 +212,24 @@ export function Proof({ report }: { report: Report }): React.ReactElement | null
 
 /** The actions on a whole report. */
 export function ReportButtons({ reports, entry }: NonNullable<Home>): React.ReactElement {
-  const { run, safe_fixes: safe, pictures } = entry.report.panel;
+  const { run, safe_fixes: safe, pictures, has_calls, good_step } = entry.report.panel;
+  const hasCalls = has_calls && reports.isLive(run) && !reports.overtaken(entry.report);
   return (
     <>
+      {hasCalls && (
+        <Button
+          label="Show values"
+          disabled={reports.busy}
+          onClick={() => actions.showValues(reports, entry)}
+        />
+      )}
+      {hasCalls && good_step !== null && (
+        <Button
+          label={`Restore the weights from before step ${good_step.toLocaleString('en')}`}
+          disabled={reports.busy}
+          onClick={() => actions.restoreWeights(reports, entry)}
+        />
+      )}
       {safe.length > 0 && (
         <Button
           label="Apply all safe fixes"

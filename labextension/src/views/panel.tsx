@@ -1,4 +1,4 @@
-/** The side panel: the active notebook's findings, above its graph. */
+/** The side panel: the active notebook's findings, above its values and its graph. */
 
 import { ReactWidget, SidePanel } from '@jupyterlab/ui-components';
 import { AccordionPanel } from '@lumino/widgets';
@@ -8,6 +8,7 @@ import { checkIcon } from '../icons';
 import { Reports } from '../notebook';
 import { Findings } from './findings';
 import { GraphWidget } from './graph';
+import { ValuesWidget } from './values';
 
 class FindingsWidget extends ReactWidget {
   reports: Reports | null = null;
@@ -20,6 +21,7 @@ class FindingsWidget extends ReactWidget {
 export class Panel extends SidePanel {
   readonly graph: GraphWidget;
   private findings = new FindingsWidget();
+  private values = new ValuesWidget();
 
   constructor(openInTab: (() => void) | null) {
     super();
@@ -31,6 +33,8 @@ export class Panel extends SidePanel {
     this.title.caption = 'tfcheck';
     this.findings.title.label = 'Findings';
     this.findings.addClass('tfcheck-findings-widget');
+    this.values.title.label = 'Values';
+    this.values.addClass('tfcheck-values-widget');
     this.graph = new GraphWidget(openInTab);
     this.graph.title.label = 'Graph';
     this.addWidget(this.findings);
@@ -46,6 +50,26 @@ export class Panel extends SidePanel {
     this.findings.update();
     this.graph.explorer.follow(reports);
     this.count();
+    this.values.values?.changed.disconnect(this.placeValues, this);
+    this.values.values = reports?.values ?? null;
+    reports?.values.changed.connect(this.placeValues, this);
+    this.values.update();
+    this.placeValues();
+  }
+
+  /** The section is there only while it has something to show, and takes the graph's room. */
+  private placeValues(): void {
+    const sections = this.content as AccordionPanel;
+    const isShown = Boolean(this.values.values?.shown);
+    if (isShown && !this.values.parent) {
+      this.insertWidget(1, this.values);
+      sections.collapse(2);
+      sections.setRelativeSizes([1, 2, 0]);
+    } else if (!isShown && this.values.parent) {
+      this.values.parent = null;
+      sections.expand(1);
+      sections.setRelativeSizes([11, 9]);
+    }
   }
 
   private count(): void {

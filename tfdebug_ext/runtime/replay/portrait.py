@@ -17,7 +17,7 @@ SIDE = 32
 def portrait(tensor: Any, index: Sequence[int] = ()) -> dict[str, Any]:
     """Returns JSON. `index` picks the slice along the axes that are not drawn."""
     if not (tensor.dtype.is_numeric or tensor.dtype.is_bool) or not tensor.shape.num_elements():
-        return {"histogram": None, "grid": [], "axes": [], "index": [], "sizes": []}
+        return {"histogram": None, "grid": [], "steps": [], "axes": [], "index": [], "sizes": []}
     array = as_real(tensor)
     finite = array[np.isfinite(array)].astype(np.float64)
     histogram = None

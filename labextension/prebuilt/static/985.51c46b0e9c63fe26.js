@@ -1,4 +1,4 @@
-"use strict";(self.rspackChunktfdebug_ext=self.rspackChunktfdebug_ext||[]).push([[834],{475(e,t,c){var o=c(601),r=c.n(o),n=c(314),a=(c.n(n))()(r());a.push([e.id,`/* What the report looks like anywhere. Colours come from the theme. */
+"use strict";(self.rspackChunktfdebug_ext=self.rspackChunktfdebug_ext||[]).push([[985],{475(e,t,c){var o=c(601),r=c.n(o),n=c(314),a=(c.n(n))()(r());a.push([e.id,`/* What the report looks like anywhere. Colours come from the theme. */
 
 .tfcheck {
   color: var(--jp-ui-font-color1);
@@ -638,4 +638,141 @@ body[data-jp-theme-light='false'] {
 .tfcheck-cell > .tfcheck-banner {
   margin: 4px 8px 8px;
 }
-`,""]),c.d(t,{},{A:a})},314(e){e.exports=function(e){var t=[];return t.toString=function(){return this.map(function(t){var c="",o=void 0!==t[5];return t[4]&&(c+="@supports (".concat(t[4],") {")),t[2]&&(c+="@media ".concat(t[2]," {")),o&&(c+="@layer".concat(t[5].length>0?" ".concat(t[5]):""," {")),c+=e(t),o&&(c+="}"),t[2]&&(c+="}"),t[4]&&(c+="}"),c}).join("")},t.i=function(e,c,o,r,n){"string"==typeof e&&(e=[[null,e,void 0]]);var a={};if(o)for(var i=0;i<this.length;i++){var f=this[i][0];null!=f&&(a[f]=!0)}for(var p=0;p<e.length;p++){var l=[].concat(e[p]);o&&a[l[0]]||(void 0!==n&&(void 0===l[5]||(l[1]="@layer".concat(l[5].length>0?" ".concat(l[5]):""," {").concat(l[1],"}")),l[5]=n),c&&(l[2]&&(l[1]="@media ".concat(l[2]," {").concat(l[1],"}")),l[2]=c),r&&(l[4]?(l[1]="@supports (".concat(l[4],") {").concat(l[1],"}"),l[4]=r):l[4]="".concat(r)),t.push(l))}},t}},601(e){e.exports=function(e){return e[1]}},72(e){var t=[];function c(e){for(var c=-1,o=0;o<t.length;o++)if(t[o].identifier===e){c=o;break}return c}function o(e,o){for(var r={},n=[],a=0;a<e.length;a++){var i=e[a],f=o.base?i[0]+o.base:i[0],p=r[f]||0,l="".concat(f," ").concat(p);r[f]=p+1;var s=c(l),d={css:i[1],media:i[2],sourceMap:i[3],supports:i[4],layer:i[5]};if(-1!==s)t[s].references++,t[s].updater(d);else{var h=function(e,t){var c=t.domAPI(t);return c.update(e),function(t){t?(t.css!==e.css||t.media!==e.media||t.sourceMap!==e.sourceMap||t.supports!==e.supports||t.layer!==e.layer)&&c.update(e=t):c.remove()}}(d,o);o.byIndex=a,t.splice(a,0,{identifier:l,updater:h,references:1})}n.push(l)}return n}e.exports=function(e,r){var n=o(e=e||[],r=r||{});return function(e){e=e||[];for(var a=0;a<n.length;a++){var i=c(n[a]);t[i].references--}for(var f=o(e,r),p=0;p<n.length;p++){var l=c(n[p]);0===t[l].references&&(t[l].updater(),t.splice(l,1))}n=f}}},659(e){var t={};e.exports=function(e,c){var o=function(e){if(void 0===t[e]){var c=document.querySelector(e);if(window.HTMLIFrameElement&&c instanceof window.HTMLIFrameElement)try{c=c.contentDocument.head}catch(e){c=null}t[e]=c}return t[e]}(e);if(!o)throw Error("Couldn't find a style target. This probably means that the value for the 'insert' parameter is invalid.");o.appendChild(c)}},540(e){e.exports=function(e){var t=document.createElement("style");return e.setAttributes(t,e.attributes),e.insert(t,e.options),t}},56(e,t,c){e.exports=function(e){var t=c.nc;t&&e.setAttribute("nonce",t)}},206(e){e.exports=function(e){if("u"<typeof document)return{update:function(){},remove:function(){}};var t=e.insertStyleElement(e);return{update:function(c){var o,r,n;o="",c.supports&&(o+="@supports (".concat(c.supports,") {")),c.media&&(o+="@media ".concat(c.media," {")),(r=void 0!==c.layer)&&(o+="@layer".concat(c.layer.length>0?" ".concat(c.layer):""," {")),o+=c.css,r&&(o+="}"),c.media&&(o+="}"),c.supports&&(o+="}"),(n=c.sourceMap)&&"u">typeof btoa&&(o+="\n/*# sourceMappingURL=data:application/json;base64,".concat(btoa(unescape(encodeURIComponent(JSON.stringify(n))))," */")),e.styleTagTransform(o,t,e.options)},remove:function(){var e;null===(e=t).parentNode||e.parentNode.removeChild(e)}}}},113(e){e.exports=function(e,t){if(t.styleSheet)t.styleSheet.cssText=e;else{for(;t.firstChild;)t.removeChild(t.firstChild);t.appendChild(document.createTextNode(e))}}},953(e,t,c){var o=c(72),r=c.n(o),n=c(206),a=c.n(n),i=c(659),f=c.n(i),p=c(56),l=c.n(p),s=c(540),d=c.n(s),h=c(113),k=c.n(h),u=c(475),x={};x.styleTagTransform=k(),x.setAttributes=l(),x.insert=f().bind(null,"head"),x.domAPI=a(),x.insertStyleElement=d(),r()(u.A,x),u.A&&u.A.locals&&u.A.locals;var g=c(724),b={};b.styleTagTransform=k(),b.setAttributes=l(),b.insert=f().bind(null,"head"),b.domAPI=a(),b.insertStyleElement=d(),r()(g.A,b),g.A&&g.A.locals&&g.A.locals;var v=c(770),m={};m.styleTagTransform=k(),m.setAttributes=l(),m.insert=f().bind(null,"head"),m.domAPI=a(),m.insertStyleElement=d(),r()(v.A,m),v.A&&v.A.locals&&v.A.locals}}]);
+`,""]),c.d(t,{},{A:a})},430(e,t,c){var o=c(601),r=c.n(o),n=c(314),a=(c.n(n))()(r());a.push([e.id,`/* A call's values: at the ends of lines, and in the side panel. */
+
+.tfcheck-inline {
+  margin-left: 2ch;
+  padding: 0 5px;
+  border-radius: 3px;
+  background: color-mix(in srgb, var(--tfcheck-info) 11%, transparent);
+  color: var(--tfcheck-info);
+  cursor: pointer;
+  font-family: var(--jp-ui-font-family);
+  font-size: 11.5px;
+  white-space: nowrap;
+}
+
+.tfcheck-inline-bad {
+  background: color-mix(in srgb, var(--tfcheck-error) 13%, transparent);
+  color: var(--tfcheck-error);
+  font-weight: 600;
+}
+
+.tfcheck-values-widget {
+  min-height: 120px;
+  overflow-y: auto;
+}
+
+.tfcheck-values {
+  font-size: 12px;
+}
+
+.tfcheck-values-choices {
+  position: sticky;
+  z-index: 1;
+  top: 0;
+  padding: 6px 10px;
+  background: var(--jp-layout-color1);
+}
+
+.tfcheck-values :is(select, input) {
+  max-width: 100%;
+  padding: 2px;
+  border: 1px solid var(--jp-border-color1);
+  border-radius: 3px;
+  background: var(--jp-layout-color1);
+  color: inherit;
+  font: inherit;
+}
+
+.tfcheck-values input {
+  width: 5em;
+}
+
+.tfcheck-values-notes {
+  padding: 0 10px;
+}
+
+.tfcheck-values table {
+  width: 100%;
+  border-collapse: collapse;
+}
+
+.tfcheck-values table[aria-busy='true'] {
+  cursor: progress;
+}
+
+.tfcheck-values tr {
+  scroll-margin-top: 70px;
+}
+
+.tfcheck-values tr[title] {
+  border-top: 1px solid var(--jp-border-color2);
+  cursor: pointer;
+}
+
+.tfcheck-values :is(tr[title]:hover, .tfcheck-value-open) {
+  background: var(--tfcheck-tint);
+}
+
+.tfcheck-values td {
+  padding: 3px 8px;
+  vertical-align: top;
+}
+
+.tfcheck-values tr[title] td:first-child {
+  padding-right: 0;
+  white-space: nowrap;
+}
+
+.tfcheck-values td:nth-child(2) {
+  min-width: 9em;
+}
+
+.tfcheck-values td button {
+  font-family: var(--jp-code-font-family);
+  font-weight: 600;
+}
+
+.tfcheck-value-bad {
+  color: var(--tfcheck-error);
+}
+
+.tfcheck-histogram {
+  display: flex;
+  height: 48px;
+  align-items: flex-end;
+  border-bottom: 1px solid var(--jp-border-color1);
+  gap: 1px;
+}
+
+.tfcheck-histogram div {
+  flex: 1;
+  background: var(--tfcheck-info);
+}
+
+.tfcheck-ends {
+  display: flex;
+  justify-content: space-between;
+}
+
+.tfcheck-heat {
+  display: grid;
+  border: 1px solid var(--jp-border-color2);
+  font-size: 11px;
+  text-align: center;
+}
+
+.tfcheck-heat-small div {
+  height: 7px;
+}
+
+.tfcheck-heat-small div:first-child:nth-last-child(-n + 32),
+.tfcheck-heat-small div:first-child:nth-last-child(-n + 32) ~ div {
+  min-height: 14px;
+}
+
+.tfcheck-heat-bad {
+  color: var(--jp-layout-color0);
+}
+`,""]),c.d(t,{},{A:a})},314(e){e.exports=function(e){var t=[];return t.toString=function(){return this.map(function(t){var c="",o=void 0!==t[5];return t[4]&&(c+="@supports (".concat(t[4],") {")),t[2]&&(c+="@media ".concat(t[2]," {")),o&&(c+="@layer".concat(t[5].length>0?" ".concat(t[5]):""," {")),c+=e(t),o&&(c+="}"),t[2]&&(c+="}"),t[4]&&(c+="}"),c}).join("")},t.i=function(e,c,o,r,n){"string"==typeof e&&(e=[[null,e,void 0]]);var a={};if(o)for(var i=0;i<this.length;i++){var l=this[i][0];null!=l&&(a[l]=!0)}for(var f=0;f<e.length;f++){var p=[].concat(e[f]);o&&a[p[0]]||(void 0!==n&&(void 0===p[5]||(p[1]="@layer".concat(p[5].length>0?" ".concat(p[5]):""," {").concat(p[1],"}")),p[5]=n),c&&(p[2]&&(p[1]="@media ".concat(p[2]," {").concat(p[1],"}")),p[2]=c),r&&(p[4]?(p[1]="@supports (".concat(p[4],") {").concat(p[1],"}"),p[4]=r):p[4]="".concat(r)),t.push(p))}},t}},601(e){e.exports=function(e){return e[1]}},72(e){var t=[];function c(e){for(var c=-1,o=0;o<t.length;o++)if(t[o].identifier===e){c=o;break}return c}function o(e,o){for(var r={},n=[],a=0;a<e.length;a++){var i=e[a],l=o.base?i[0]+o.base:i[0],f=r[l]||0,p="".concat(l," ").concat(f);r[l]=f+1;var s=c(p),d={css:i[1],media:i[2],sourceMap:i[3],supports:i[4],layer:i[5]};if(-1!==s)t[s].references++,t[s].updater(d);else{var h=function(e,t){var c=t.domAPI(t);return c.update(e),function(t){t?(t.css!==e.css||t.media!==e.media||t.sourceMap!==e.sourceMap||t.supports!==e.supports||t.layer!==e.layer)&&c.update(e=t):c.remove()}}(d,o);o.byIndex=a,t.splice(a,0,{identifier:p,updater:h,references:1})}n.push(p)}return n}e.exports=function(e,r){var n=o(e=e||[],r=r||{});return function(e){e=e||[];for(var a=0;a<n.length;a++){var i=c(n[a]);t[i].references--}for(var l=o(e,r),f=0;f<n.length;f++){var p=c(n[f]);0===t[p].references&&(t[p].updater(),t.splice(p,1))}n=l}}},40(e){var t={};e.exports=function(e,c){var o=function(e){if(void 0===t[e]){var c=document.querySelector(e);if(window.HTMLIFrameElement&&c instanceof window.HTMLIFrameElement)try{c=c.contentDocument.head}catch(e){c=null}t[e]=c}return t[e]}(e);if(!o)throw Error("Couldn't find a style target. This probably means that the value for the 'insert' parameter is invalid.");o.appendChild(c)}},540(e){e.exports=function(e){var t=document.createElement("style");return e.setAttributes(t,e.attributes),e.insert(t,e.options),t}},56(e,t,c){e.exports=function(e){var t=c.nc;t&&e.setAttribute("nonce",t)}},206(e){e.exports=function(e){if("u"<typeof document)return{update:function(){},remove:function(){}};var t=e.insertStyleElement(e);return{update:function(c){var o,r,n;o="",c.supports&&(o+="@supports (".concat(c.supports,") {")),c.media&&(o+="@media ".concat(c.media," {")),(r=void 0!==c.layer)&&(o+="@layer".concat(c.layer.length>0?" ".concat(c.layer):""," {")),o+=c.css,r&&(o+="}"),c.media&&(o+="}"),c.supports&&(o+="}"),(n=c.sourceMap)&&"u">typeof btoa&&(o+="\n/*# sourceMappingURL=data:application/json;base64,".concat(btoa(unescape(encodeURIComponent(JSON.stringify(n))))," */")),e.styleTagTransform(o,t,e.options)},remove:function(){var e;null===(e=t).parentNode||e.parentNode.removeChild(e)}}}},113(e){e.exports=function(e,t){if(t.styleSheet)t.styleSheet.cssText=e;else{for(;t.firstChild;)t.removeChild(t.firstChild);t.appendChild(document.createTextNode(e))}}},432(e,t,c){var o=c(72),r=c.n(o),n=c(206),a=c.n(n),i=c(40),l=c.n(i),f=c(56),p=c.n(f),s=c(540),d=c.n(s),h=c(113),k=c.n(h),u=c(475),x={};x.styleTagTransform=k(),x.setAttributes=p(),x.insert=l().bind(null,"head"),x.domAPI=a(),x.insertStyleElement=d(),r()(u.A,x),u.A&&u.A.locals&&u.A.locals;var g=c(724),b={};b.styleTagTransform=k(),b.setAttributes=p(),b.insert=l().bind(null,"head"),b.domAPI=a(),b.insertStyleElement=d(),r()(g.A,b),g.A&&g.A.locals&&g.A.locals;var v=c(770),m={};m.styleTagTransform=k(),m.setAttributes=p(),m.insert=l().bind(null,"head"),m.domAPI=a(),m.insertStyleElement=d(),r()(v.A,m),v.A&&v.A.locals&&v.A.locals;var y=c(430),w={};w.styleTagTransform=k(),w.setAttributes=p(),w.insert=l().bind(null,"head"),w.domAPI=a(),w.insertStyleElement=d(),r()(y.A,w),y.A&&y.A.locals&&y.A.locals}}]);
