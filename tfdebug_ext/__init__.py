@@ -58,7 +58,7 @@ def value(name: str, line: int | None = None) -> Any:
     """The tensor that a name held in the call whose values were last shown, as an eager one.
 
     If none were, that is the call that failed, the first with a NaN, or else the last. It is the
-    name's last binding, unless a line is given. A `LookupError` lists the names and lines there are.
+    name's last binding, unless a line is given. A `LookupError` lists the names and the lines.
     """
     from tfdebug_ext.notebook import inspecting
 

@@ -68,12 +68,13 @@ def test_training_is_no_alarm_and_is_left_as_it_would_be(nb, options):
                     x = tf.tanh(x)
                 return x + noise
         layers = keras.layers
-        model = keras.Sequential([layers.Dense(4), layers.BatchNormalization(), layers.Dropout(0.3)])
-        model.add(Noisy())
+        model = keras.Sequential(
+            [layers.Dense(4), layers.BatchNormalization(), layers.Dropout(0.3), Noisy()]
+        )
         model.compile("adam", "mse", {options})
         log = model.fit(X, X[:, :1], 8, epochs=2, verbose=0).history"""
     ran = nb.check(cell, "--eager")
-    assert ran.alarms == [] and "gives the graph's values" in ran.output, ran.output
+    assert ran.alarms == [] and "gave the graph's values" in ran.output, ran.output
     state = "log, [w.tolist() for w in model.get_weights()], float(tf.random.normal(()))"
     checked = nb.value(state)
     nb.run(cell)

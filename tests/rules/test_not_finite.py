@@ -208,6 +208,40 @@ order = [float(y[0, 0]) for _, y in data]
     assert checked == nb.value(after)  # Looking for it has not moved the shuffle on.
 
 
+LOOPS = {
+    "for": "def train():\n    for x in data:\n        step(x)\ntf.function(train)()",
+    "argument": "def train(data):\n    for n, x in enumerate(data):\n        step(x)\n"
+    "tf.function(train)(data)",
+    "iter": "def train():\n    for x in iter(data):\n        step(x)\ntf.function(train)()",
+    "next": "it = iter(data)\nf = tf.function(lambda it: step(next(it)))\nfor _ in range(8): f(it)",
+}
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+@pytest.mark.parametrize("shuffle", ["", ".cache().shuffle(64, seed=2)"])
+def test_a_graph_that_draws_its_own_batches(nb, loop, shuffle):
+    cell = f"""
+w = tf.Variable(1.0)
+def step(x):
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_sum(tf.math.log(w * x))
+    w.assign_sub(0.001 * tape.gradient(loss, w))
+sizes = np.arange(1, 65, dtype="float32")
+sizes[20] = 0
+data = tf.data.Dataset.from_tensor_slices(sizes){shuffle}.batch(8)
+{LOOPS[loop]}"""
+    finding = only(nb.check(cell))
+    if not (shuffle and loop == "next"):  # There the bad batch may lie outside the window.
+        assert marked(finding) == "tf.math.log(w * x)" and "in row 4" in finding.explanation
+        assert (" 3" in finding.message) and ("a replay's" in finding.explanation) == bool(
+            shuffle or loop == "next"
+        )
+    following = "[x.numpy().tolist() for x in data]"
+    checked = nb.value(following)
+    nb.run(cell)
+    assert nb.value(following) == checked
+
+
 def test_divergence_points_at_the_optimizer(nb):
     finding = only(
         nb.check(

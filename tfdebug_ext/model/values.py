@@ -121,6 +121,8 @@ class NotFinite:
     cause: Cause
     is_nan: bool
     harms: Literal["variables", "gradient", "scalar", "result"]
+    element: int = 0
+    """Of the dataset that the call loops over, from 1."""
     learns: bool = False
     """The call takes a gradient."""
     op: BadOp | None = None

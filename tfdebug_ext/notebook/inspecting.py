@@ -1,4 +1,4 @@
-"""`%tfcheck values`, `debug` and `restore`, and `tfdebug_ext.value`: looking into recorded calls."""
+"""Looks into recorded calls: `%tfcheck values`, `debug` and `restore`, and `value()`."""
 
 from __future__ import annotations
 
@@ -87,17 +87,20 @@ def value(name: str, line: int | None) -> Any:
 
 def restore(inspector: Inspector) -> str:
     """Returns what to tell the user."""
-    restored = count(inspector.restore(), "variable")
-    return f"Restored {restored} to the values from before step {inspector.good_step:,}."
+    restored, others = inspector.restore()
+    told = f"Restored {count(restored, 'variable')} to the values from before step "
+    told += f"{inspector.good_step:,}."
+    if others:
+        rest = f" and {len(others) - 1:,} more" if others[1:] else ""
+        told += f" No copy was kept of `{others[0]}`{rest}, which still hold NaN."
+    return told
 
 
 def debug(locate: Locate, function: str | None, call: int | None) -> None:
     name, number, rehearsal = newest().rehearsal(function, call)
     print(f"Call {number:,} of `{name}`, as plain Python. What it changes is put back afterwards.")
     if rehearsal.lasting:
-        print(
-            f"But this cannot be put back: {listing(rehearsal.lasting)}. `q` leaves before any line runs."
-        )
+        print(f"But not {listing(rehearsal.lasting)}. `q` leaves before any line runs.")
 
     class Debugger(InterruptiblePdb):
         def stop_here(self, frame: FrameType) -> bool:

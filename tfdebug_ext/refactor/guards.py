@@ -54,7 +54,8 @@ def keep_inside(program: Program, site: Operation, dtype: str) -> Fix:
         _wrap(patch, site, site.operands[0], "{tf}.clip_by_value(", limits)
     return patch.fix(
         f"Keep the argument of `{site.name}` inside its domain",
-        f"An argument within {margin} of the edge, or beyond it, is moved inside and gets no gradient.",
+        f"An argument within {margin} of the edge, or beyond it, is moved inside and gets no "
+        "gradient.",
     )
 
 
@@ -141,8 +142,8 @@ def stable_form(program: Program, sites: Sequence[Operation]) -> Fix | None:
         return None
     return patch.fix(
         f"Use the stable `{used[0]}`",
-        "It is the same function, computed so that it neither overflows nor rounds to 0 on the way. "
-        "Results differ by rounding, and where they were not finite.",
+        "It is the same function, computed so that it neither overflows nor rounds to 0 on the "
+        "way. Results differ by rounding, and where they were not finite.",
     )
 
 
@@ -299,8 +300,8 @@ def add_jitter(program: Program, site: Operation, largest: float, dtype: str) ->
     patch.replace(matrix, replace_call.fill(patch, matrix, template, x=matrix))
     return patch.fix(
         "Add a little to the diagonal",
-        f"The matrix gets 1e{exponent} more on its diagonal in every call, which keeps rounding from "
-        "making it indefinite. For a covariance, that is a floor on the noise.",
+        f"The matrix gets 1e{exponent} more on its diagonal in every call, which keeps rounding "
+        "from making it indefinite. For a covariance, that is a floor on the noise.",
     )
 
 

@@ -83,7 +83,7 @@ def _has_known_cause(symptom: Finding, findings: list[Finding]) -> bool:
 
 
 def _with_cause(symptom: Finding, findings: list[Finding]) -> Finding:
-    """A line that differs takes over the finding which tells how a value on it came to be frozen."""
+    """A line that differs takes over the finding that tells how a value on it was frozen."""
     for known in findings if symptom.family == "value" else ():
         lines = {step.location.brief for step in known.story if step.location}
         if known.family == "trace" and not known.explains and symptom.location.brief in lines:

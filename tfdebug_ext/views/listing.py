@@ -43,7 +43,7 @@ def summary(row: LineValue) -> str:
 
 
 def usual(rows: Sequence[LineValue]) -> list[LineValue]:
-    """Returns one row for each name on each line: its function's first bad iteration, or its last."""
+    """Returns one row for each name on a line: its function's first bad iteration, or the last."""
     first_bad: dict[str | None, int] = {}
     for row in rows:
         if row.iteration and is_bad(row):

@@ -47,9 +47,10 @@ result = shrink()
 
 Always `review`, since a guard changes the function near where it failed. The fixes are: a stable
 library form (`log_sigmoid`, `log_softmax`, `reduce_logsumexp`, `softplus`, `sigmoid`), a second
-`where` for an arm that is not taken, a floor under a root, a logarithm, a power, a norm or a divisor,
-`divide_no_nan`, a clip for `acos` and its like, the maximum taken off before `exp`, float32 for a
-float16 overflow, jitter for a Cholesky factor, and a finite number for an infinite mask.
+`where` for an arm that is not taken, a floor under a root, a logarithm, a power, a norm or a
+divisor, `divide_no_nan`, a clip for `acos` and its like, the maximum taken off before `exp`,
+float32 for a float16 overflow, jitter for a Cholesky factor, and a finite number for an infinite
+mask.
 
 ## By hand
 
@@ -107,10 +108,12 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
     elif found.cause == "variable":
         finding = _from_variable(finding, found)
     else:
-        advice = "Check the cell with `--nan`, which tests every call. A function must get its data as arguments to be replayed."
-        explanation = (
-            f"tfcheck cannot say which line made it: {found.caveat}. It may be a few steps older."
+        advice = (
+            "`--nan` tests every call, and stops at the first bad one. Then run that call with "
+            "`tf.debugging.enable_check_numerics()` and without XLA."
         )
+        explanation = f"tfcheck cannot say which line made it: {found.caveat}."
+        explanation += "" if found.stopped else " It may have begun some steps earlier."
         finding = replace(finding, explanation=explanation, no_fix=NoFix(by_hand=advice))
     caveat = "" if found.cause == "unknown" else found.caveat
     words = " ".join(filter(None, [finding.explanation, caveat, _spread(found)]))
@@ -131,6 +134,8 @@ def _capital(words: str) -> str:
 
 def _outcome(found: NotFinite) -> str:
     bad = "NaN" if found.is_nan else "infinite"
+    if found.harms == "variables" and found.learns and found.element:
+        return f"training turns {bad} at batch {found.element:,} of call {found.step:,}"
     if found.harms == "variables" and found.learns:
         return f"training turns {bad} at step {found.step:,}"
     if found.name == "gradient":
@@ -212,7 +217,7 @@ def _remarks(op: BadOp) -> Iterator[str]:
     if op.raises:
         yield f"XLA cannot raise. On this input, plain TensorFlow stops with: {op.raises}"
     elif op.is_dropped:
-        yield "A `where` drops that element, but its gradient is still computed, and 0 times it is NaN."
+        yield "A `where` drops that element, but its gradient is still computed."
     elif op.is_gradient and not op.forward_fails:
         yield "The value itself is finite: this is in the backward pass."
     elif op.op == "Cholesky":
@@ -225,11 +230,16 @@ def _diverges(found: NotFinite, op: BadOp) -> bool:
     """Is it only that the numbers have grown, step by step, until something overflowed?"""
     sizes = (abs(end or 0) for each in op.operands for end in (each.min, each.max))
     is_plain = op.op not in _OVERFLOWS_SOON and all(each.element != 0 for each in op.operands)
-    return found.learns and found.step > 1 and is_plain and max(sizes, default=0) > _HUGE
+    return (
+        found.learns
+        and max(found.step, found.element) > 1
+        and is_plain
+        and max(sizes, default=0) > _HUGE
+    )
 
 
 def _divergence(finding: Finding, found: NotFinite, subject: str, program: Program) -> Finding:
-    advice = "Lower the learning rate, scale the inputs and the targets to about 1, or clip the gradients."
+    advice = "Lower the learning rate, scale the data to about 1, or clip the gradients."
     finding = replace(
         finding,
         message=f"Training diverges, and overflows at step {found.step:,}",
@@ -249,7 +259,10 @@ def _from_data(finding: Finding, found: NotFinite, program: Program) -> Finding:
     holder = f"`{found.holder}`" if found.holder and found.name not in _KERAS else "The batch"
     row = "" if found.row is None else f", in row {found.row:,}"
     words = f"{holder} holds it when it reaches `{found.name}`{row}."
-    advice = "Drop or fill those rows. To mask them, use `tf.where` before any arithmetic: 0 times NaN is NaN."
+    advice = (
+        "Drop or fill those rows. To mask them, use `tf.where` before any arithmetic, since 0 times "
+        "NaN is NaN."
+    )
     finding = replace(
         finding,
         message=f"The data hold {bad}, and {_outcome(found)}",

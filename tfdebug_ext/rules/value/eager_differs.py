@@ -57,8 +57,8 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             family="value",
             severity="error",
             message=f"{subject} has another value in the graph than in plain Python",
-            explanation=f"In call {found.call:,} of `{found.name}`, {found.words}. This is the first "
-            "line at which the two part. The graph keeps what Python gave it while it was traced.",
+            explanation=f"In call {found.call:,} of `{found.name}`, {found.words}. This is the "
+            "first line at which the two part. A graph keeps the Python values of its trace.",
             location=found.frame.location(),
             function=found.function if found.function in trace.by_key else None,
         )

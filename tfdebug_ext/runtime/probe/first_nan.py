@@ -36,7 +36,9 @@ from tfdebug_ext.runtime.replay.lines import GRADIENT_SCOPE
 from tfdebug_ext.runtime.replay.rerun import Rerun
 
 PIPELINE_SECONDS = 10
-_OTHER_DRAWS = "The replay drew other random numbers than the real call, so its figures differ."
+_OTHER_DRAWS = (
+    "These figures are a replay's, with other random numbers or batches than the real ones."
+)
 
 
 class FirstNan:
@@ -61,6 +63,7 @@ class FirstNan:
             is_nan=first.is_nan,
             harms=first.harms,
             learns=bool(first.tracker and first.tracker.has_gradients),
+            element=origin.element if origin else 0,
             caveat=first.why_unknown,
             stopped=stopped,
         )
@@ -242,7 +245,8 @@ def good_weights(ruin: Incident) -> tuple[int | None, dict[int, Any]]:
         values, state = {}, rerun.State()
         for each in reversed(window.calls):
             values |= each.before or {}
-    step = window.steps_before + state.batch + 1 if window.batches else call.number
+    is_counted = window.batches and window.batches.is_real
+    step = window.steps_before + state.batch + 1 if is_counted else call.number
     return step, {key: value for key, value in values.items() if value is not None}
 
 

@@ -16,9 +16,9 @@ from tfdebug_ext.model.words import names
 from tfdebug_ext.runtime.graphs.graphs import Graphs, read_variable
 from tfdebug_ext.runtime.probe.first_nan import good_weights
 from tfdebug_ext.runtime.probe.watch_values import Wishes
-from tfdebug_ext.runtime.record.history import Call, is_worse
+from tfdebug_ext.runtime.record.history import Call, count_bad, is_worse
 from tfdebug_ext.runtime.record.recording import Recording, definition
-from tfdebug_ext.runtime.replay import line_values, pipeline, rerun
+from tfdebug_ext.runtime.replay import collecting, line_values, pipeline, rerun
 from tfdebug_ext.runtime.replay.incidents import Incident
 from tfdebug_ext.runtime.replay.interpreter import OutOfSteps, quietly
 from tfdebug_ext.runtime.replay.line_values import Collector, Raised
@@ -60,7 +60,7 @@ class Inspector:
             for dataset in self._held
             for found in pipeline.mapped(dataset, self._locate)
         }
-        self._history.data.datasets.clear()
+        self._history.data.release()
         self._unfinished = self._find_unfinished(recording)
         self.shown: Shown | None = None
 
@@ -199,9 +199,7 @@ class Inspector:
     def rehearsal(self, function: str | None, number: int | None) -> tuple[str, int, Rehearsal]:
         name, number = self._choose(function, number)
         if (call := self._call(name, number)) is None:
-            raise NoValues(
-                f"`{name}` has no recorded call to step through: none of it ran as a function of its own."
-            )
+            raise NoValues(f"`{name}` has no recorded call to step through.")
         try:
             with quietly():
                 state = rerun.state_before(call, Graphs(), rerun.deadline())
@@ -209,8 +207,10 @@ class Inspector:
             raise NoValues(f"Reaching call {number:,} of `{name}` takes too long.") from None
         return name, number, Rehearsal(call, state, self._history, self._wishes.scope)
 
-    def restore(self) -> int:
-        """Gives the variables their last good values. Returns how many there are."""
+    def restore(self) -> tuple[int, list[str]]:
+        """Gives the variables their last good values. Returns how many there are, and the
+        notebook's other variables that hold a NaN.
+        """
         if self.good_step is None:
             raise NoValues("The last check saw no variable turn NaN, so it kept none to restore.")
         handles = self._history.handles
@@ -224,7 +224,8 @@ class Inspector:
             )
         for handle, value in live:
             tf.raw_ops.AssignVariableOp(resource=handle, value=value)
-        return len(live)
+        others = collecting.variables_by_path(self._wishes.scope.visible()).items()
+        return len(live), [p for p, v in others if count_bad(read_variable(v.handle, v.dtype))[0]]
 
 
 def _header(frame: Frame) -> Frame:
@@ -239,7 +240,7 @@ def _shown(name: str, number: int, replay: Collector, notes: list[str], caveat: 
     collected = replay.collected()
     rows = tuple(replace(seen.row, caveat=seen.row.caveat or caveat) for seen in collected)
     if any(row.caveat == rerun.DRAWN for row in rows):
-        notes.append("Values marked ~ depend on `tf.random`, and the replay drew other numbers.")
+        notes.append(f"A value marked ~ is not the real one: it {rerun.DRAWN}.")
     sources = tuple({seen.binding.statement.frame.source: 0 for seen in collected})
     values = CallValues(name, number, rows, tuple(notes), sources)
     return Shown(values, [seen.value for seen in collected])

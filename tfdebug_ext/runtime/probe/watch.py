@@ -9,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfdebug_ext.model.faults import own_fault
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Locate
 from tfdebug_ext.model.trace import TargetName, Trace
@@ -61,7 +62,10 @@ class Watch:
     ) -> tuple[Trace, Probe]:
         """Fill in a trace that so far knows only its cell and its options."""
         assert self._values
-        self._recording.history.close()
+        try:
+            self._recording.history.close()
+        except Exception as fault:
+            self._hooks.notes["NaN"] = f"Not fully checked: NaN. It met {own_fault(fault)}."
         facts = TARGETS[blank.target].facts
         notes = [*blank.notes, *self._hooks.notes.values(), *self._values.notes()]
         probe = LiveProbe(self._recording, namespace, facts, self._values)

@@ -116,14 +116,18 @@ class ValueWatcher:
 
     def notes(self) -> Iterator[str]:
         for name in sorted(self._history.too_large):
-            yield f"`{name}` was not watched for NaN: its variables are too large to keep a copy of."
+            yield (
+                f"`{name}` has too many weights to be watched for NaN unasked. `--nan` and "
+                "`--values` keep a copy of them all the same."
+            )
         if not self._wishes.eager:
             return
         for name, reason in self._refused.items():
             yield f"`--eager` did not finish running `{name}`: {reason[0].lower()}{reason[1:]}."
         for name, calls in self._compared.items():
             if name not in self.differences:
-                total = count(self._history.counts[name], "call")
-                yield f"As plain Python, `{name}` gives the graph's values in {calls:,} of its {total}; no other was run."
+                total = self._history.counts[name]
+                some = count(total, "call") if calls == total else f"{calls:,} of {total:,} calls"
+                yield f"As plain Python, `{name}` gave the graph's values in {some}."
         if not (self._refused or self._compared):
             yield "`--eager` had nothing to run: no call of a function finished."

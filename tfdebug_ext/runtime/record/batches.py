@@ -7,9 +7,12 @@ gets a last stage, which hands each batch on as it is and keeps a reference to i
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
 import weakref
 from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -18,6 +21,7 @@ from tensorflow.python.data.ops import options as data_options
 from tensorflow.python.data.util import structure
 from tensorflow.python.eager import context
 
+from tfdebug_ext.runtime.graphs import datasets
 from tfdebug_ext.runtime.objects.user_owned import codes
 from tfdebug_ext.runtime.record.hooks import Hooks, Watching
 
@@ -54,11 +58,11 @@ class Tap:
         tf.raw_ops.AssignVariableOp(resource=self._kept, value=kept)
         return batch
 
-    def take(self) -> Batches:
+    def take(self, iterator: int) -> Batches:
         """Returns the batches that have been drawn since this was last called."""
         kept = tf.raw_ops.ReadVariableOp(resource=self._kept, dtype=tf.variant)
         tf.raw_ops.AssignVariableOp(resource=self._kept, value=self._empty)
-        return Batches(kept, self._spec)
+        return Batches(kept, self._spec, iterator)
 
 
 def _empty_list() -> Any:
@@ -68,11 +72,17 @@ def _empty_list() -> Any:
 
 
 class Batches:
-    def __init__(self, kept: Any, spec: Any) -> None:
-        self._kept, self.spec = kept, spec
+    """Those that one iterator gave. `iterator` is the id of its handle."""
+
+    is_real = True
+
+    def __init__(self, kept: Any, spec: Any, iterator: int) -> None:
+        self._kept, self.spec, self.iterator = kept, spec, iterator
         self.count = int(tf.raw_ops.TensorListLength(input_handle=kept))
 
-    def tensors(self, index: int) -> list[Any]:
+    def tensors(self, index: int) -> list[Any] | None:
+        if index >= self.count:
+            return None
         with tf.device("/CPU:0"):
             packed = tf.raw_ops.TensorListGetItem(
                 input_handle=self._kept,
@@ -88,6 +98,35 @@ class Batches:
         return found
 
 
+class GuessedBatches:
+    """What one of the user's own iterators may have given, if each call took one batch."""
+
+    is_real = False
+
+    def __init__(self, dataset: Any, first: int, iterator: int) -> None:
+        self.spec, self.iterator = dataset.element_spec, iterator
+        self._variant, self._first = dataset._variant_tensor, first
+        self._read: list[list[Any]] = []
+        self._rest: Iterator[list[Any]] | None = None
+
+    def tensors(self, index: int) -> list[Any] | None:
+        if self._rest is None:
+            copy = datasets.copy_of(self._variant, structure.get_flat_tensor_specs(self.spec))
+            self._rest = itertools.islice(copy.elements if copy else (), self._first, None)
+        self._read += itertools.islice(self._rest, max(index + 1 - len(self._read), 0))
+        return self._read[index] if index < len(self._read) else None
+
+
+@dataclass(eq=False)
+class Source:
+    """Where an iterator's batches come from."""
+
+    handle: Callable[[], Any]
+    dataset: Any
+    tap: Callable[[], Tap | None]
+    calls: int = 0
+
+
 @functools.cache
 def _always_draws_in_graph() -> bool:
     """Some versions of Keras do so even with one step to a call."""
@@ -101,7 +140,7 @@ class DataWatcher:
         """Those that were iterated last, oldest first."""
         self._taps: weakref.WeakKeyDictionary[Any, Tap] = weakref.WeakKeyDictionary()
         """By the Keras object that iterates."""
-        self._iterators: dict[int, tuple[Any, weakref.ref[Tap]]] = {}
+        self._sources: dict[int, Source] = {}
 
     def install(self, hooks: Hooks) -> None:
         hooks.observe(
@@ -141,16 +180,20 @@ class DataWatcher:
         source = vars(dataset).get("_tfcheck_source", dataset)
         if not any(source is known for known in self.datasets):
             self.datasets.append(source)
-        for tap in self._taps.values():
-            if tap.dataset is dataset:
-                self._iterators = {k: v for k, v in self._iterators.items() if v[0]() is not None}
-                handle = iterator._iterator_resource
-                self._iterators[id(handle)] = weakref.ref(handle), weakref.ref(tap)
+        tap = next((tap for tap in self._taps.values() if tap.dataset is dataset), None)
+        handle = iterator._iterator_resource
+        self._sources = {k: v for k, v in self._sources.items() if v.handle() is not None}
+        self._sources[id(handle)] = Source(
+            weakref.ref(handle), source, weakref.ref(tap) if tap else lambda: None
+        )
 
-    def tap_of(self, handle: Any) -> Tap | None:
-        """Returns the tap on the iterator that has this handle."""
-        known = self._iterators.get(id(handle))
-        return known[1]() if known and known[0]() is handle else None
+    def source_of(self, handle: Any) -> Source | None:
+        known = self._sources.get(id(handle))
+        return known if known and known.handle() is handle else None
+
+    def release(self) -> None:
+        self.datasets.clear()
+        self._sources.clear()
 
 
 def _keras_caller() -> tuple[str, Any] | None:

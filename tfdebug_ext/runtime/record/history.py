@@ -22,11 +22,11 @@ from tensorflow.python.framework import ops
 
 from tfdebug_ext.runtime.graphs import errors
 from tfdebug_ext.runtime.graphs.graphs import held_type, on_host, read_variable
-from tfdebug_ext.runtime.record.batches import Batches, DataWatcher, Tap
+from tfdebug_ext.runtime.record.batches import Batches, DataWatcher, GuessedBatches, Source, Tap
 from tfdebug_ext.runtime.record.hooks import Hooks
 
 MAX_BYTES = 1024 * 2**20
-"""Of all windows. The variables of one function may take half."""
+"""Of all windows. One function's variables may take half, unless every call is to be kept."""
 WINDOW_BYTES = 64 * 2**20
 """Of one window's arguments and results; and again of the recent windows, all told."""
 WINDOW_CALLS = 400
@@ -78,6 +78,8 @@ class Traced:
             for _, dtype, shape in resources
             if dtype != tf.variant
         )
+        self.others = [n for n, dtype, _ in resources if dtype == tf.variant]
+        """The positions of iterators and tables."""
         own = len(inputs) - len(concrete.graph.captures)
         self.is_plain = not self.is_gradient and all(n >= own for n, _, _ in resources)
         """Its arguments are plain tensors, and all its calls capture the same things."""
@@ -120,7 +122,7 @@ class Window:
     size: int = 0
     """Of the arguments and results."""
     variable_bytes: int = 0
-    batches: Batches | None = None
+    batches: Batches | GuessedBatches | None = None
     steps_before: int = 0
     """How many batches its function had drawn in earlier windows."""
     harmed: set[int] = field(default_factory=set)
@@ -217,12 +219,13 @@ class History:
         self._first_values: dict[int, Any] = {}
         self._written: set[int] = set()
         self._seen: set[Traced] = set()
-        self._tap: tuple[Any, Tap, Traced] | None = None
+        self._source: Source | None = None
+        self._tap: tuple[int, Tap, Traced] | None = None
         self._cost = 0.0
 
     def add_trace(self, name: str | None, concrete: Any, options: Any, stack: Any) -> Traced:
         trace = Traced(name, concrete, options, stack)
-        if name and trace.variable_bytes > MAX_BYTES // 2:
+        if name and not self.is_dense and trace.variable_bytes > MAX_BYTES // 2:
             self.too_large.add(name)
             trace.name = None
         self._traces.append(trace)
@@ -247,16 +250,17 @@ class History:
         is_full = len(window.calls) >= WINDOW_CALLS or window.size >= WINDOW_BYTES
         is_due = is_full or self.is_dense or time.perf_counter() >= self._due
         # A gradient's call stays with the call that it is the gradient of.
-        if (is_due and not trace.is_gradient) or self._has_new_iterator(trace, inputs):
+        source = self._source_of(trace, inputs, captured)
+        is_new = source and self._source and source is not self._source
+        if (is_due and not trace.is_gradient) or is_new:
             self.end_window()
             window = self._window
         self.counts[trace.name] += 1
         call = Call(trace, self.counts[trace.name], inputs, window)
         if not trace.is_plain:
             call.inputs = list(map(self._detached, (*inputs, *captured)))
-            for handle in inputs:
-                if tap := self.data.tap_of(handle):
-                    self._tap = weakref.ref(handle), tap, trace
+        if source:
+            self._draw_from(source, trace)
         if trace not in self._seen or not trace.is_plain:
             self._checkpoint(call, [*inputs, *captured])
         window.calls.append(call)
@@ -281,10 +285,20 @@ class History:
             self.end_window()
             self._start_window()
 
-    def _has_new_iterator(self, trace: Traced, inputs: Any) -> bool:
-        if trace.is_plain or self._tap is None:
-            return False
-        return any(self.data.tap_of(h) and h is not self._tap[0]() for h in inputs)
+    def _source_of(self, trace: Traced, inputs: Any, captured: Any) -> Source | None:
+        if not trace.others:
+            return None
+        given = [*inputs, *captured]
+        return next(filter(None, (self.data.source_of(given[n]) for n in trace.others)), None)
+
+    def _draw_from(self, source: Source, trace: Traced) -> None:
+        if self._source is None:
+            self._source, iterator = source, id(source.handle())
+            if tap := source.tap():
+                self._tap = iterator, tap, trace
+            else:
+                self._window.batches = GuessedBatches(source.dataset, source.calls, iterator)
+        source.calls += 1
 
     @staticmethod
     def _detached(value: Any) -> Any:
@@ -335,12 +349,12 @@ class History:
 
     def _take_batches(self, window: Window) -> None:
         if self._tap:
-            _, tap, trace = self._tap
-            window.batches = batches = tap.take()
+            iterator, tap, trace = self._tap
+            window.batches = batches = tap.take(iterator)
             window.steps_before = self._steps[trace.name or ""]
             self._steps[trace.name or ""] += batches.count
             if trace.call_bytes is None and batches.count:
-                window.size = trace.call_bytes = batches.count * _bytes(batches.tensors(0))
+                window.size = trace.call_bytes = batches.count * _bytes(batches.tensors(0) or ())
 
     def _test_results(self, window: Window) -> Iterator[Any]:
         last = {call.trace: call for call in window.calls}

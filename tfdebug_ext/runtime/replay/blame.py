@@ -49,6 +49,7 @@ class Origin:
     """Of the infinity that this NaN was made from."""
     loops: tuple[int, ...] = ()
     batch: int = 0
+    element: int = 0
     is_tested: bool = False
     """The call itself asks whether something that follows from it is finite."""
     reaches_gradient: bool = False
@@ -86,7 +87,7 @@ class Tracker(Rerun):
         for position, value in enumerate(inputs):
             is_variable = id(value) in self._copies
             held = self._copies[id(value)].read_value() if is_variable else value
-            if not is_variable and self.batch_size is None and value is not None:
+            if not is_variable and self.batch_size is None and tf.is_tensor(value):
                 self.batch_size = next(iter(value.shape), None)
             if any(bad := count_bad(held)):
                 origin = Origin("variable" if is_variable else "argument", bool(bad[0]))
@@ -94,7 +95,7 @@ class Tracker(Rerun):
                 self._labels.set(value, self._add(origin, held))
 
     def started_batch(self, parts: Values) -> None:
-        self.batch_size = next(iter(parts[0].shape), None)
+        self.batch_size = next((part.shape[0] for part in parts if part.shape.rank), None)
         for value in parts:
             if any(bad := count_bad(value)):
                 self._labels.set(value, self._add(Origin("argument", bool(bad[0])), value))
@@ -110,7 +111,7 @@ class Tracker(Rerun):
             self._labels.set(copy, label)
 
     def _add(self, origin: Origin, value: Any) -> int:
-        origin.loops, origin.batch = tuple(self.loops), self.batch
+        origin.loops, origin.batch, origin.element = tuple(self.loops), self.batch, self.elements
         if len(self.origins) < MAX_ORIGINS or not any(o.op is origin.op for o in self.origins):
             origin.value = value
             origin.bad = ~np.isfinite(as_real(value)) if origin.bad is None else origin.bad

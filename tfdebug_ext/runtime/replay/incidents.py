@@ -45,7 +45,7 @@ class Incident:
     def step(self) -> int:
         """Counts batches, where one call takes several."""
         window = self.call.window()
-        if not (window and window.batches):
+        if not (window and window.batches and window.batches.is_real):
             return self.call.number
         used = self.origin.batch if self.origin else 0
         return window.steps_before + max(used, (self.state.batch if self.state else 0) + 1)

@@ -77,7 +77,7 @@ def run(rerun: Rerun, concrete: Any, tensors: Values) -> Values:
 
 
 def elements(dataset: Any, apply: Apply, plain: Callable[[], Rerun]) -> Iterator[Element]:
-    """Yields a dataset's elements. `apply` runs each map, and `plain` gives a replay for filters."""
+    """Yields a dataset's elements. `apply` runs a map, and `plain` gives a filter's replay."""
     kind = type(dataset).__name__.lstrip("_")
     inputs = [elements(each, apply, plain) for each in dataset._inputs()]
     if _is_map(dataset):

@@ -13,6 +13,7 @@ from tensorflow.python.data.util import structure
 
 from tfdebug_ext.model.values import NoValues
 from tfdebug_ext.runtime.graphs.graphs import Graphs, read_variable
+from tfdebug_ext.runtime.record.batches import Batches
 from tfdebug_ext.runtime.record.history import Call, Handle, History
 from tfdebug_ext.runtime.replay import rerun
 from tfdebug_ext.runtime.replay.rerun import State
@@ -91,7 +92,7 @@ def _arguments(call: Call, concrete: Any, state: State) -> inspect.BoundArgument
         count = len(kind.flatten())
         own, inputs = inputs[:count], inputs[count:]
         if isinstance(kind, tf.data.IteratorSpec):
-            if not (window and window.batches):
+            if not (window and isinstance(window.batches, Batches)):
                 raise NoValues(f"The batches that `{name}` gave were not recorded.")
             given[name] = _iterator(window.batches, state.batch)
             continue

@@ -14,9 +14,9 @@ import tensorflow as tf
 from tfdebug_ext.model.graph import LOOP_OPS
 from tfdebug_ext.model.values import NoValues
 from tfdebug_ext.runtime.graphs.graphs import Graphs, attribute, is_draw
-from tfdebug_ext.runtime.record.batches import Batches
+from tfdebug_ext.runtime.record.batches import Batches, GuessedBatches
 from tfdebug_ext.runtime.record.history import Call, Handle, Window, read_variables, results_of
-from tfdebug_ext.runtime.replay import as_xla, closeness, draws
+from tfdebug_ext.runtime.replay import as_xla, closeness, draws, streams
 from tfdebug_ext.runtime.replay.interpreter import (
     Check,
     Interpreter,
@@ -26,7 +26,7 @@ from tfdebug_ext.runtime.replay.interpreter import (
 )
 
 MAX_SECONDS = 60
-DRAWN = "depends on random draws, and a replay draws other numbers"
+DRAWN = "depends on random draws or on batches that a replay cannot have again"
 _REPEATABLE = re.compile(
     r"\w*Variable\w*|Resource\w+|VarIsInitializedOp|While|If|Case|StatefulPartitionedCall|Assert"
     r"|CheckNumerics\w*|RngReadAndSkip|LookupTable(Find|Size)V2|NoOp"
@@ -102,13 +102,16 @@ class Rerun(Interpreter):
         self.loops: list[int] = []
         """The iteration of each loop that is running, outermost first."""
         self.batch = 0
+        self.elements = 0
+        """How many elements its loops over datasets have taken."""
         self.is_compiled = False
         self.takes_shortcuts = False
         """Whether a repeatable function runs as a whole, with none of its ops observed."""
         self._deadline = deadline
         self._draws = draws.StandIns(seed)
-        self._batches: Batches | None = None
-        self._iterators: list[Any] = []
+        self._batches: Batches | GuessedBatches | None = None
+        self._iterator = streams.Stream()
+        self._streams = streams.Streams(self._run_inner, self._took)
         self._handles: dict[int, Any] = {}
         self._is_guessing = False
         self._last_uses: dict[int, dict[int, list[int]]] = {}
@@ -154,11 +157,9 @@ class Rerun(Interpreter):
         if not isinstance(value, Handle):
             return value
         if value.key not in state.values:
-            if self._batches and value.live() is None:
-                self._iterators.append(stand_in := tf.constant(0))
-                return stand_in
-            self._iterators += [value.live()] if self._batches else []
-            return value.live()
+            live = value.live()
+            is_iterator = self._batches and value.key == self._batches.iterator
+            return self._iterator if is_iterator else live
         if value.key not in self._handles:
             self._handles[value.key] = handle = self.variable(state.values[value.key])
             if value.key in state.drawn:
@@ -198,8 +199,10 @@ class Rerun(Interpreter):
             return self._nested(op, bodies, given) or [None] * len(op.outputs)
         kind, is_known = op.type, not any(value is None for value in given)
         is_drawn = self._is_guessing
-        if kind.startswith("IteratorGetNext") and any(given[0] is it for it in self._iterators):
+        if kind.startswith("IteratorGetNext") and given[0] is self._iterator:
             results = self._next_batch(op)
+        elif kind in streams.KINDS or any(type(value) is streams.Stream for value in given):
+            return self._stream(op, given)
         elif is_known and is_draw(op) and (stand_in := self._draws.draw(op, given)) is not None:
             results, is_drawn = [stand_in], True
         elif is_known and self.is_compiled and self.follows_xla and as_xla.differs(op, given):
@@ -208,12 +211,16 @@ class Rerun(Interpreter):
             results = super().step(op, given)
         if is_known and not self.blocker and any(value is None for value in results):
             self.blocker = draws.blocker(op)
-        if is_drawn or (self.drawn and not is_static_shape(op) and any(map(self.drawn.get, given))):
+        if is_drawn or (self.drawn and not _is_settled(op) and any(map(self.drawn.get, given))):
             self._mark_drawn(op, given, results)
         elif kind == "AssignVariableOp":
             self.drawn.remove(given[0])
         self.observe(op, given, results)
         return results
+
+    def _may_run(self, op: Any, given: Values) -> bool:
+        is_source = op.type in streams.SOURCES and not any(value is None for value in given)
+        return is_source or super()._may_run(op, given)
 
     def _mark_drawn(self, op: Any, given: Values, results: Values) -> None:
         if op.type != "Identity":
@@ -225,12 +232,48 @@ class Rerun(Interpreter):
     def _next_batch(self, op: Any) -> Values:
         assert self._batches
         is_optional = op.type.endswith("AsOptional")
-        if self.batch >= self._batches.count:
-            return [tf.raw_ops.OptionalNone()] if is_optional else [None] * len(op.outputs)
+        if (parts := self._batches.tensors(self.batch)) is None:
+            is_known = is_optional and self._batches.is_real
+            return [tf.raw_ops.OptionalNone()] if is_known else [None] * len(op.outputs)
         self.batch += 1
-        parts = self._batches.tensors(self.batch - 1)
+        self._drew(parts, self._batches.is_real)
+        return [self._packed(parts)] if is_optional else parts
+
+    def _stream(self, op: Any, given: Values) -> Values:
+        is_next = op.type.startswith("IteratorGetNext")
+        try:
+            if op.type in ("Identity", "OptionsDataset"):
+                return given[:1]
+            if (is_next or op.type in streams.KINDS) and not any(v is None for v in given):
+                results = self._streams.step(op, given)
+                return [self._packed(results)] if op.type.endswith("AsOptional") else results
+        except streams.Unreadable:
+            for copy in list(self._copies):
+                del self._copies[copy]  # The loop might have written to any.
+        if op.outputs:
+            self.blocker = self.blocker or "a dataset that cannot be read again"
+        return [None] * len(op.outputs)
+
+    def _run_inner(self, graph: Any, inputs: Values) -> Values:
+        self._graphs.add(graph)
+        return self.run(graph, inputs, None)
+
+    def _took(self, element: Values, is_real: bool) -> None:
+        self.elements += 1
+        self._drew(element, is_real)
+
+    def _drew(self, parts: Values, is_real: bool) -> None:
+        for part in () if is_real else parts:
+            self.drawn.set(part, True)
         self.started_batch(parts)
-        return [self.pack(parts)] if is_optional else parts
+
+    def _packed(self, parts: Values) -> Any:
+        if not parts:
+            return tf.raw_ops.OptionalNone()
+        packed = self.pack(parts)
+        if any(map(self.drawn.get, parts)):
+            self.drawn.set(packed, True)
+        return packed
 
     def started_batch(self, parts: Values) -> None:
         """Hears of each batch that the call draws."""
@@ -275,7 +318,7 @@ class Rerun(Interpreter):
 
     def _is_repeatable(self, graph: Any, inputs: Values) -> bool:
         """Does the graph give the same again, and touch nothing but these copies?"""
-        if any(value is None for value in inputs):
+        if any(value is None or type(value) is streams.Stream for value in inputs):
             return False
         if graph not in _IS_REPEATABLE:
             nodes = (node for _, node in self._graphs.plain(id(graph)).walk())
@@ -296,6 +339,11 @@ class Rerun(Interpreter):
 
 
 _IS_REPEATABLE: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+
+
+def _is_settled(op: Any) -> bool:
+    """Is its result the same whatever numbers its input holds?"""
+    return is_static_shape(op) or op.type == "OptionalHasValue"
 
 
 def deadline() -> float:
