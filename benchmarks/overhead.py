@@ -195,13 +195,13 @@ def calls(nb: Notebook) -> Iterator[Row]:
 
 def hooks(nb: Notebook) -> Iterator[Row]:
     """Short turns, which see through the noise that hides a few per cent of a whole cell."""
-    from tfdebug_ext.analysis.bindings import describe
+    from tfdebug_ext.analysis import bindings
     from tfdebug_ext.runtime.probe.watch import Watch
     from tfdebug_ext.runtime.probe.watch_values import Wishes
     from tfdebug_ext.runtime.replay.rehearsal import Scope
 
     nb.run(SMALL)
-    wishes = Wishes(describe, Scope({}, dict), lambda words: None)
+    wishes = Wishes(bindings, Scope({}, dict), lambda words: None)
     call = functools.partial(nb.shell.user_ns["tiny"], nb.shell.user_ns["one"])
 
     def turn(watched: bool) -> float:

@@ -62,7 +62,7 @@ def test_each_line_has_its_value_and_its_gradient(nb):
     ran = nb.check(STEP + "for _ in range(3): step(x)", "--values")
     found = rows(ran)
     assert list(found) == [
-        *((7, "x"), (4, "hidden"), (5, "return"), (9, "hidden")),
+        *((7, "x"), (3, "x"), (4, "hidden"), (5, "return"), (9, "hidden")),
         *((10, "low"), (10, "high"), (11, "loss"), (12, "slopes[0]")),
     ]
     inner = found[4, "hidden"]
@@ -126,6 +126,41 @@ def test_layers_and_losses_under_fit_have_the_real_values(nb, options):
     nb.run("keras.utils.set_random_seed(0)" + LAYER + fit)
     for ours, plain in zip(weights, nb.value("model.get_weights()"), strict=True):
         np.testing.assert_array_equal(ours, plain)
+
+
+def test_aliases_unpacked_parts_and_composites_have_rows(nb):
+    ran = nb.check(
+        """
+        @tf.function
+        def f(pair):
+            left, right = pair
+            left, right = right, left
+            same = left * 1
+            alias = same
+            words = tf.RaggedTensor.from_row_lengths(alias + right, [2])
+            return tf.reduce_sum(words) + left
+        f((tf.constant([1, 2]), tf.constant([10, 20])))""",
+        "--values",
+    )
+    assert (held(nb, "'left', 5"), held(nb, "'right', 5")) == ([10, 20], [1, 2]), ran.output
+    assert held(nb, "'left'") == held(nb, "'alias'") == [10, 20]
+    assert held(nb, "'words.flat_values'") == [11, 22]
+
+
+@pytest.mark.parametrize("skips", [False, True])
+def test_a_batch_from_an_iterator_is_real_only_if_the_result_bears_it_out(nb, skips):
+    nb.run("it = iter(tf.data.Dataset.range(99, output_type=tf.float32))" + "\nnext(it)" * skips)
+    ran = nb.check(
+        """
+        @tf.function
+        def step():
+            x = next(it)
+            return x * 2
+        for _ in range(4): step()""",
+        "--values",
+    )
+    row = rows(ran)[4, "x"]
+    assert bool(row.caveat) == skips and (skips or row.min == 3)
 
 
 def test_a_function_that_a_dataset_maps(nb):

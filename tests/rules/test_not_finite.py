@@ -242,6 +242,66 @@ data = tf.data.Dataset.from_tensor_slices(sizes){shuffle}.batch(8)
     assert nb.value(following) == checked
 
 
+@pytest.mark.parametrize("masking", ["seen * miss", "tf.where(seen > 0, miss, 0.0)"])
+def test_missing_labels_that_are_masked_too_late(nb, masking):
+    ran = nb.check(f"""{MODEL}
+Y[::9] = np.nan
+def cost(truth, guess):
+    seen = tf.cast(tf.math.is_finite(truth), tf.float32)
+    miss = (truth - guess) ** 2
+    return tf.reduce_mean({masking})
+model.compile("adam", cost)
+log = model.fit(X, Y, batch_size=8, verbose=0).history""")
+    assert masking in only(ran).location.excerpt
+    assert nb.run(ran.report.fixed_cells()[ran.report.cell]).alarms == []
+    assert nb.value("bool(np.isfinite(log['loss'] + [model.get_weights()[0].sum()]).all())")
+
+
+def test_a_loss_that_is_nan_while_loss_scaling_skips_every_step(nb):
+    ran = nb.check(f"""{MODEL}
+scaler = keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD())
+model.compile(scaler, lambda truth, guess: tf.math.log(guess - 100))
+model.fit(X, Y, batch_size=8, verbose=0)""")
+    assert "a loss or a metric is NaN at step 1" in only(ran).message
+    assert "kept no good weights" in nb.attempt("%tfcheck restore").error
+
+
+@pytest.mark.parametrize("flags", ["", "--nan"])
+def test_weights_are_restored_from_before_an_infinity_that_no_replay_shows(nb, flags):
+    ran = nb.check(
+        """
+        w, target = tf.Variable([1.0, 1.0]), tf.Variable([1.0, 1.0])
+        @tf.function
+        def step(n):
+            size = tf.numpy_function(lambda n: np.float32(np.inf if n == 5 else 1), [n], tf.float32)
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(w * w * size)
+            w.assign_sub(0.01 * tape.gradient(loss, w))
+        follow = tf.function(lambda: target.assign(0.5 * (w + target)))
+        for n in tf.range(600):
+            step(n)
+            follow()""",
+        flags,
+    )
+    assert "cannot say" in only(ran).explanation
+    nb.run("%tfcheck restore")
+    assert nb.value("bool(np.isfinite([w, target]).all())")
+
+
+def test_weights_that_an_optimizer_outside_the_function_spoils(nb):
+    ran = nb.check("""
+        w, adam = tf.Variable([0.25, 1.0]), keras.optimizers.Adam(0.1)
+        @tf.function
+        def slope():
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(tf.sqrt(w))
+            return tape.gradient(loss, w)
+        for _ in range(9): adam.apply([slope()], [w])""")
+    assert "training turns NaN at step 4" in only(ran).message
+    assert "`adam." in nb.run("%tfcheck restore").output
+    assert nb.value("bool(np.isfinite(w).all())")
+
+
 def test_divergence_points_at_the_optimizer(nb):
     finding = only(
         nb.check(
@@ -347,6 +407,15 @@ model.fit(X, Y, batch_size=8, epochs=2, verbose=0)""",
         step()""",
     "log of a probability of zero": """
         logs = tf.function(lambda p: tf.math.log(p))(tf.constant([0.0, 1.0]))""",
+    "a class that a batch lacks": """
+        w = tf.Variable([1.0, 2.0])
+        @tf.function
+        def step(totals):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_sum(w**2)
+            w.assign_sub(0.1 * tape.gradient(loss, w))
+            return loss, totals / totals
+        mean = np.nanmean(step(tf.constant([2.0, 0.0]))[1])""",
     "a NaN that the user expects": """
         @tf.function
         def recall(hits, totals):

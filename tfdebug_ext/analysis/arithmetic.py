@@ -28,6 +28,7 @@ _SYNONYMS = {
 }
 _ARITY = {
     "where": 3,
+    "squared_difference": 2,
     **dict.fromkeys(("add", "subtract", "multiply", "divide", "pow", "matmul"), 2),
 }
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from tfdebug_ext.model.graph import NodeRef, Shape
 from tfdebug_ext.model.serial import SPARSE
@@ -12,6 +11,8 @@ from tfdebug_ext.model.source import Frame, Location, Source, Stack
 
 RETURN = "return"
 """The name of what a line returns."""
+KERAS_STEPS = ("fit", "evaluate", "predict")
+"""The names of the functions that Keras traces for these methods."""
 
 
 class NoValues(LookupError):
@@ -25,8 +26,12 @@ class Statement(NamedTuple):
     """What it assigns to, as written, or `RETURN`."""
 
 
-Describe = Callable[[Frame], Statement]
-"""From any line to the statement that is on it."""
+class Reader(Protocol):
+    """Reads the user's source for the runtime. `analysis.bindings` is one."""
+
+    def describe(self, frame: Frame) -> Statement: ...
+
+    def source_of_name(self, frame: Frame, name: str) -> Statement | None: ...
 
 
 @dataclass(frozen=True)
@@ -89,8 +94,6 @@ class BadOp:
     operands: tuple[Operand, ...]
     row: int | None = None
     iteration: int | None = None
-    forward_fails: bool = False
-    """Where its gradient is at fault, its own value is not finite either."""
     is_dropped: bool = False
     """A `where` takes the other arm for the bad elements, so only their gradient matters."""
     constant: NodeRef | None = None
@@ -107,7 +110,19 @@ class BadData:
 
     name: str
     count: int
-    row: int | None
+    row: int
+    column: int | None = None
+    """One that is bad in every row."""
+
+
+@dataclass(frozen=True)
+class FailedMask:
+    """Missing data is masked, but only after it has gone into arithmetic."""
+
+    node: NodeRef
+    first: BadOp
+    """The first op that computes with it."""
+    position: int
 
 
 @dataclass(frozen=True)
@@ -129,7 +144,9 @@ class NotFinite:
     holder: str | None = None
     """The parameter or the variable that brought it into the call."""
     row: int | None = None
+    is_data_nan: bool = True
     data: BadData | None = None
+    mask: FailedMask | None = None
     first_variable: str | None = None
     variables: tuple[int, int] = (0, 0)
     """How many are no longer finite when the run ends, and how many the function has."""

@@ -166,7 +166,7 @@ class Check:
 
         options = self._options
         looks = options.values, options.nan, options.eager
-        return Wishes(bindings.describe, Scope(self._namespace, self._names), progress.step, *looks)
+        return Wishes(bindings, Scope(self._namespace, self._names), progress.step, *looks)
 
     def _watch_effects(self, unseen: Sequence[str]) -> None:
         try:

@@ -13,10 +13,11 @@ from IPython.core.debugger import InterruptiblePdb
 from IPython.core.error import UsageError
 
 from tfdebug_ext.analysis import syntax
+from tfdebug_ext.model.faults import own_fault
 from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.source import Locate
 from tfdebug_ext.model.values import CallValues, NoValues
-from tfdebug_ext.model.words import count, listing, names
+from tfdebug_ext.model.words import count, listing, names, number
 
 if TYPE_CHECKING:
     from tfdebug_ext.runtime.probe.inspector import Inspector, Shown
@@ -39,8 +40,12 @@ def release() -> None:
 
 
 def loosen() -> None:
-    if _newest:
-        _newest.loosen()
+    try:
+        if _newest:
+            _newest.loosen()
+    except Exception as fault:
+        own_fault(fault)
+        release()
 
 
 def newest() -> Inspector:
@@ -74,7 +79,9 @@ def value(name: str, line: int | None) -> Any:
     if not (found := [pair for pair in named if line in (None, pair[0].location.line)]):
         lines = listing(str(row.location.line) for row, _ in named)
         raise NoValues(f"`{name}` gets no value on line {line} in {where}, only on line {lines}.")
-    row, tensor = found[-1]
+    # A helper's parameter is only another name for its caller's tensor.
+    assigned = [p for p in found if not p[0].location.excerpt.lstrip().startswith("def ")]
+    row, tensor = assigned[-1] if assigned else found[0]
     if tensor is None:
         why = row.caveat or (
             "was too large to keep" if row.nan is not None else "never got a value"
@@ -87,9 +94,11 @@ def value(name: str, line: int | None) -> Any:
 
 def restore(inspector: Inspector) -> str:
     """Returns what to tell the user."""
-    restored, others = inspector.restore()
+    restored, largest, others = inspector.restore()
     told = f"Restored {count(restored, 'variable')} to the values from before step "
     told += f"{inspector.good_step:,}."
+    if largest > 1e6:
+        told += f" They had grown as large as {number(largest)} by then."
     if others:
         rest = f" and {len(others) - 1:,} more" if others[1:] else ""
         told += f" No copy was kept of `{others[0]}`{rest}, which still hold NaN."
@@ -97,8 +106,8 @@ def restore(inspector: Inspector) -> str:
 
 
 def debug(locate: Locate, function: str | None, call: int | None) -> None:
-    name, number, rehearsal = newest().rehearsal(function, call)
-    print(f"Call {number:,} of `{name}`, as plain Python. What it changes is put back afterwards.")
+    name, chosen, rehearsal = newest().rehearsal(function, call)
+    print(f"Call {chosen:,} of `{name}`, as plain Python. What it changes is put back afterwards.")
     if rehearsal.lasting:
         print(f"But not {listing(rehearsal.lasting)}. `q` leaves before any line runs.")
 

@@ -321,3 +321,15 @@ def finite_mask(program: Program, statement: ast.stmt, dtype: str) -> Fix | None
         "Use a large number in place of the infinity",
         f"With {large}, a row that is masked throughout gets equal weights, and 0 times it is 0.",
     )
+
+
+def fill_missing(program: Program, site: Operation, position: int) -> Fix:
+    """For the first op that meets missing data which a later line masks."""
+    patch, data = Patch(program), site.operands[position]
+    template = "{tf}.where({tf}.math.is_finite({x}), {x}, {tf}.zeros_like({x}))"
+    patch.replace(data, replace_call.fill(patch, data, template, x=data))
+    return patch.fix(
+        "Put zeros for the missing values before any arithmetic",
+        "The mask then takes them out of the result and of the gradient. A NaN or an infinity "
+        "that the mask does not cover counts as 0 too.",
+    )

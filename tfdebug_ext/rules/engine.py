@@ -78,8 +78,16 @@ def diagnose(
 
 
 def _has_known_cause(symptom: Finding, findings: list[Finding]) -> bool:
-    lines = {found.location.brief for found in findings if found.severity == "error"}
-    return not symptom.explains and symptom.location.brief in lines
+    """A NaN that leads to no op is put down to any error in its function."""
+    for found in () if symptom.explains else findings:
+        is_near, is_error = found.function == symptom.function, found.severity == "error"
+        if is_error and found.location.brief == symptom.location.brief:
+            return True
+        if symptom.family == "value" and is_near and found.rule == "frozen-draw":
+            return True
+        if symptom.family == "numeric" and is_near and is_error and not symptom.marks:
+            return True
+    return False
 
 
 def _with_cause(symptom: Finding, findings: list[Finding]) -> Finding:

@@ -31,7 +31,7 @@ def figures(row: LineValue) -> str:
         if amount:
             parts.append(f"{amount:,} {kind}" if row.shape else kind)
     if row.gradient_not_finite:
-        parts.append(f"gradient not finite in {row.gradient_not_finite:,}")
+        parts.append(f"gradient has {row.gradient_not_finite:,} NaN or inf")
     elif row.gradient is not None:
         parts.append(f"gradient {number(row.gradient)}")
     return ("~ " if row.caveat else "") + ", ".join(parts)

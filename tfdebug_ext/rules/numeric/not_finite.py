@@ -49,8 +49,8 @@ Always `review`, since a guard changes the function near where it failed. The fi
 library form (`log_sigmoid`, `log_softmax`, `reduce_logsumexp`, `softplus`, `sigmoid`), a second
 `where` for an arm that is not taken, a floor under a root, a logarithm, a power, a norm or a
 divisor, `divide_no_nan`, a clip for `acos` and its like, the maximum taken off before `exp`,
-float32 for a float16 overflow, jitter for a Cholesky factor, and a finite number for an infinite
-mask.
+float32 for a float16 overflow, jitter for a Cholesky factor, a finite number for an infinite
+mask, and zeros for missing data that is masked too late.
 
 ## By hand
 
@@ -73,8 +73,9 @@ from tfdebug_ext.model.graph import Mark
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Location
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.model.values import BadOp, NotFinite, Operand
+from tfdebug_ext.model.values import KERAS_STEPS, BadOp, FailedMask, NotFinite, Operand
 from tfdebug_ext.model.words import count, number, typed
+from tfdebug_ext.refactor import guards
 from tfdebug_ext.rules.support import cures
 from tfdebug_ext.rules.support.common import innermost
 from tfdebug_ext.rules.support.goals import offer, program_of
@@ -83,6 +84,7 @@ from tfdebug_ext.rules.support.op_places import place_of
 _EXPECTS_NAN = re.compile(
     r"\b(nan[a-z_]+|is_?nan|is_?finite|isna|notna|dropna|fillna|masked_invalid)\("
 )
+_NUMBER = re.compile(r"`[-\d.e]+`")
 _HUGE = 1e9
 _OVERFLOWS_SOON = ("Exp", "Expm1", "Cosh", "Sinh")
 
@@ -99,10 +101,14 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         explanation="",
         location=innermost(found.called_from, trace).location(),
         function=function.key if function else None,
-        explains=tuple(f.key for f in trace.failures if found.stopped and f.kind == "Stop"),
+        explains=tuple(
+            f.key for f in trace.failures if found.stopped and f.kind == "NotFiniteError"
+        ),
     )
     if found.op:
         finding = _from_op(finding, found, found.op, trace, probe)
+    elif found.mask:
+        finding = _from_mask(finding, found, found.mask, trace, probe)
     elif found.cause == "argument":
         finding = _from_data(finding, found, program_of(trace, probe))
     elif found.cause == "variable":
@@ -121,11 +127,11 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
 
 
 def _severity(found: NotFinite, trace: Trace) -> Severity:
-    if found.harms in ("variables", "gradient") or found.learns or found.stopped:
+    if found.harms in ("variables", "gradient") or found.stopped:
         return "error"
     if any(_EXPECTS_NAN.search(source.text) for source in trace.sources):
         return "info"
-    return "warning"
+    return "error" if found.learns and found.harms == "scalar" else "warning"
 
 
 def _capital(words: str) -> str:
@@ -138,6 +144,8 @@ def _outcome(found: NotFinite) -> str:
         return f"training turns {bad} at batch {found.element:,} of call {found.step:,}"
     if found.harms == "variables" and found.learns:
         return f"training turns {bad} at step {found.step:,}"
+    if found.harms == "scalar" and found.name in KERAS_STEPS and found.name != "predict":
+        return f"a loss or a metric is {bad} at step {found.step:,} of `{found.name}`"
     if found.name == "gradient":
         return f"the tape's result is {bad}"
     when = f"call {found.step:,} of `{found.name}`"
@@ -152,9 +160,10 @@ def _spread(found: NotFinite) -> str:
     bad, total = found.variables
     if not bad:
         return ""
-    first = f"It reaches `{found.first_variable}`. " if found.first_variable else ""
+    is_told = not found.learns or not found.first_variable
+    first = "" if is_told else f"It reaches `{found.first_variable}`. "
     share = f"all {total:,}" if bad == total > 1 else f"{bad:,} of {total:,}"
-    words = f"{first}At the end, {share} variables of `{found.name}` are not finite."
+    words = f"{first}At the end, {share} variables, weights and other state, are not finite."
     if bad == total == 1:
         words = first.strip()
     if found.good_step:
@@ -171,9 +180,9 @@ def _from_op(finding: Finding, found: NotFinite, op: BadOp, trace: Trace, probe:
         location = syntax.location(node)
         subject = syntax.brief(node.func if isinstance(node, ast.Call) else node)
     subject = subject.removeprefix("the gradient of ")
-    if op.is_gradient and op.forward_fails and not op.is_dropped:
-        cause = f"{_capital(subject)} gives a value that is not finite"
-    elif op.is_gradient or op.is_dropped:
+    if site is None and not (found.is_nan or found.learns) and finding.severity == "warning":
+        finding = replace(finding, severity="info")  # A library's answer, as the PSNR of a copy is.
+    if op.is_gradient or op.is_dropped:
         cause = f"The gradient of {subject} is not finite"
     else:
         cause = f"{_capital(subject)} gives {'NaN' if op.is_nan else 'an infinity'}"
@@ -181,9 +190,10 @@ def _from_op(finding: Finding, found: NotFinite, op: BadOp, trace: Trace, probe:
         cause += " in the input pipeline"
     named = [syntax.brief(each) for each in site.operation.operands] if site else []
     if len(named) != len(op.operands) or (site and site.operation.name in ("norm", "std")):
-        named = ["Its argument"] if len(op.operands) == 1 else []
-        named = named or [f"Operand {n}" for n in range(1, len(op.operands) + 1)]
-    told = [_operand(name, each, op) for name, each in zip(named, op.operands, strict=True)][:3]
+        named = [f"Inside it, `{op.op}` gets an operand that"]
+        named += ["Another"] * (len(op.operands) - 1)
+    pairs = zip(named, op.operands[:3], strict=False)
+    told = [_operand(name, each, op) for name, each in pairs if not _NUMBER.fullmatch(name)]
     finding = replace(
         finding,
         message=f"{cause}, and {_outcome(found)}",
@@ -218,12 +228,14 @@ def _remarks(op: BadOp) -> Iterator[str]:
         yield f"XLA cannot raise. On this input, plain TensorFlow stops with: {op.raises}"
     elif op.is_dropped:
         yield "A `where` drops that element, but its gradient is still computed."
-    elif op.is_gradient and not op.forward_fails:
+    elif op.is_gradient:
         yield "The value itself is finite: this is in the backward pass."
     elif op.op == "Cholesky":
         yield "It is not positive definite, as far as its dtype can tell."
-    elif not op.is_nan and any(each.dtype == "float16" for each in op.operands):
-        yield "float16 ends at 65,504."
+    elif any(each.dtype == "float16" for each in op.operands):
+        yield "float16 ends at 65,504, and rounds all below 3e-8 to 0."
+    if op.op == "Log" and op.operands and op.operands[0].shape and op.operands[0].max == 0:
+        yield "It may have underflowed. A floor would leave no gradient: keep it as a logarithm."
 
 
 def _diverges(found: NotFinite, op: BadOp) -> bool:
@@ -254,14 +266,36 @@ def _divergence(finding: Finding, found: NotFinite, subject: str, program: Progr
     return finding
 
 
+def _from_mask(
+    finding: Finding, found: NotFinite, mask: FailedMask, trace: Trace, probe: Probe
+) -> Finding:
+    program, function = program_of(trace, probe), trace.by_key.get(found.function or 0)
+    location = place_of(mask.node, function, trace, probe).location
+    first = place_of(mask.first.node, function, trace, probe)
+    data = f"`{found.data.name}`" if found.data else "the batch"
+    finding = replace(
+        finding,
+        message=f"This mask comes too late for the missing data, and {_outcome(found)}",
+        explanation=f"The missing values of {data} go into arithmetic first. 0 times NaN is NaN, "
+        "in the result and in the gradient, so neither a product nor a `where` takes them out.",
+        location=location,
+        story=(Step("They are first used", first.location),)
+        * (first.location.line != location.line),
+        marks=(Mark("fault", mask.node, f"masks too late: {location.brief}"),),
+    )
+    if site := cures.site_of(mask.first, first.frame, program, probe):
+        return offer(finding, lambda: guards.fill_missing(program, site.operation, mask.position))
+    return finding
+
+
 def _from_data(finding: Finding, found: NotFinite, program: Program) -> Finding:
-    bad = "NaN" if found.is_nan else "an infinity"
-    holder = f"`{found.holder}`" if found.holder and found.name not in _KERAS else "The batch"
+    bad = "NaN" if found.is_data_nan else "an infinity"
+    holder = f"`{found.holder}`" if found.holder and found.name not in KERAS_STEPS else "The batch"
     row = "" if found.row is None else f", in row {found.row:,}"
     words = f"{holder} holds it when it reaches `{found.name}`{row}."
     advice = (
-        "Drop or fill those rows. To mask them, use `tf.where` before any arithmetic, since 0 times "
-        "NaN is NaN."
+        "Drop or fill those rows. To mask them, use `tf.where` before any arithmetic, since 0 "
+        "times NaN is NaN."
     )
     finding = replace(
         finding,
@@ -271,7 +305,11 @@ def _from_data(finding: Finding, found: NotFinite, program: Program) -> Finding:
     )
     if (data := found.data) is None:
         return finding
-    where = "" if data.row is None else f", such as in its row {data.row:,}"
+    where = f"{', one' if data.count > 1 else ','} in its row {data.row:,}"
+    if data.column is not None:
+        where = f": all of its column {data.column:,}"
+        advice = "Mend or drop that column. Dividing by a spread of 0 is the usual cause."
+        finding = replace(finding, no_fix=NoFix(by_hand=advice))
     words += f" `{data.name}` has {count(data.count, 'such element')}{where}."
     finding = replace(
         finding, message=f"`{data.name}` holds {bad}, and {_outcome(found)}", explanation=words
@@ -279,9 +317,6 @@ def _from_data(finding: Finding, found: NotFinite, program: Program) -> Finding:
     if made := _last_write(data.name, program):
         return replace(finding, location=made, story=(Step("It is used here", finding.location),))
     return finding
-
-
-_KERAS = ("fit", "evaluate", "predict")
 
 
 def _last_write(path: str, program: Program) -> Location | None:

@@ -21,6 +21,7 @@ _SPELLINGS = {
     "Mul": ("multiply",),
     "AddV2": ("add",),
     "Sub": ("subtract",),
+    "SquaredDifference": ("squared_difference",),
     "BatchMatMulV2": ("matmul",),
     "EuclideanNorm": ("norm",),
 }

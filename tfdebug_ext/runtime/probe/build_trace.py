@@ -25,7 +25,7 @@ from tfdebug_ext.runtime.graphs import errors, stacks
 from tfdebug_ext.runtime.objects.layer_facts import describe
 from tfdebug_ext.runtime.probe.layer_calls import LayerCalls
 from tfdebug_ext.runtime.probe.probe import LiveProbe
-from tfdebug_ext.runtime.record.history import Stop
+from tfdebug_ext.runtime.record.history import NotFiniteError
 from tfdebug_ext.runtime.record.recording import (
     KERAS_STEP,
     MAX_TRACES,
@@ -129,7 +129,11 @@ class Summary:
         inferring = self._recording.inferring
         if not recorded and inferring and errors.leads_to(inferring.error, error):
             records.append(inferring)
-        elif error and not recorded and (errors.about_a_graph(error) or isinstance(error, Stop)):
+        elif (
+            error
+            and not recorded
+            and (errors.about_a_graph(error) or isinstance(error, NotFiniteError))
+        ):
             records.append(FailureRecord(error, "running", None, ()))
         if error and len(records) > len(self._recording.failures):
             self._recording.frames.add_traceback(error)

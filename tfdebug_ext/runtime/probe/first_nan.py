@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from tensorflow.python.framework import ops
 
-from tfdebug_ext.model.values import BadData, BadOp, NotFinite, NoValues, Operand
+from tfdebug_ext.model.values import BadData, BadOp, FailedMask, NotFinite, NoValues, Operand
 from tfdebug_ext.runtime.graphs import errors
 from tfdebug_ext.runtime.graphs.graphs import Graphs
 from tfdebug_ext.runtime.objects import heap
@@ -27,8 +27,9 @@ from tfdebug_ext.runtime.probe.origins import Origins
 from tfdebug_ext.runtime.record import recorded_calls
 from tfdebug_ext.runtime.record.history import Call, count_bad, read_variables
 from tfdebug_ext.runtime.record.recording import Recording
-from tfdebug_ext.runtime.replay import collecting, pipeline, rerun
+from tfdebug_ext.runtime.replay import collecting, good_weights, pipeline, rerun
 from tfdebug_ext.runtime.replay.blame import ELEMENTWISE, Origin, Tracker
+from tfdebug_ext.runtime.replay.good_weights import GoodWeights
 from tfdebug_ext.runtime.replay.incidents import Incident
 from tfdebug_ext.runtime.replay.interpreter import OutOfSteps, Values, quietly
 from tfdebug_ext.runtime.replay.line_values import as_real, figures
@@ -68,8 +69,9 @@ class FirstNan:
             stopped=stopped,
         )
         names = {id(handle): path for path, handle in collecting.handles(self._namespace).items()}
-        if ruin := next((each for each in incidents if each.harms == "variables"), None):
-            found = self._with_variables(found, ruin, names)
+        good = good_weights.find(incidents, self._history.suspects)
+        if good or any(each.harms == "variables" for each in incidents):
+            found = self._with_variables(replace(found, harms="variables"), good, names)
         with quietly(), contextlib.suppress(OutOfSteps):
             if origin and origin.op is not None:
                 return self._with_op(found, first, origin)
@@ -80,25 +82,20 @@ class FirstNan:
                 return self._with_argument(found, call, origin)
         return found
 
-    def _with_variables(self, found: NotFinite, ruin: Incident, names: dict[int, str]) -> NotFinite:
-        assert ruin.state
-        before = {
-            k: v for k, v in ruin.state.values.items() if v is not None and v.dtype.is_floating
-        }
-        live = [
-            (h, v.dtype) for k, v in before.items() if (h := self._history.handles[k]()) is not None
-        ]
+    def _with_variables(
+        self, found: NotFinite, good: GoodWeights | None, names: dict[int, str]
+    ) -> NotFinite:
+        if good is None:
+            return found
+        held = ((self._history.handles[key](), value.dtype) for key, value in good.values.items())
+        live = [(handle, dtype) for handle, dtype in held if handle is not None]
         bad = sum(any(count_bad(value)) for value in read_variables(live))
-        named = [names[key] for key in ruin.variables if key in names]
+        named = [names[key] for key in good.harmed if key in names]
+        named = [path.replace("self_tracked_trackables", "layers") for path in named]
         # A weight says more than an optimizer's slot or a metric's total.
         named.sort(key=lambda path: bool(re.search("optimizer|metric|tracker|moment|veloc", path)))
-        return replace(
-            found,
-            harms="variables",
-            first_variable=next(iter(named), None),
-            variables=(bad, len(before)),
-            good_step=good_weights(ruin)[0],
-        )
+        first = next(iter(named), None)
+        return replace(found, first_variable=first, variables=(bad, len(live)), good_step=good.step)
 
     # Ops
 
@@ -117,7 +114,9 @@ class FirstNan:
             if is_gradient:
                 run = self._forward_run(forward, incident)
                 described = self._bad_op(forward, run.given, origin, True, tracker.batch_size)
-                described = replace(described, forward_fails=run.fails, is_dropped=run.is_dropped)
+                described = replace(described, is_dropped=run.is_dropped)
+                if any(run.bad) and not run.is_dropped:  # The value itself is the first to fail.
+                    described = replace(described, is_gradient=False, is_nan=bool(run.bad[0]))
             elif origin.reaches_gradient and select_after(forward):
                 described = replace(
                     described, is_dropped=self._forward_run(forward, incident).is_dropped
@@ -179,11 +178,16 @@ class FirstNan:
     def _with_argument(self, found: NotFinite, call: Call, origin: Origin) -> NotFinite:
         row = int(np.argwhere(origin.bad)[0][0]) if np.ndim(origin.bad) else None
         found = replace(found, holder=_parameter(call, origin.position), row=row)
+        found = replace(found, is_data_nan=origin.is_nan)
+        if origin.mask is not None and origin.first_use:
+            op, position = origin.first_use
+            first = BadOp(self._graphs.ref(op), op.type, False, origin.is_nan, ())
+            found = replace(found, mask=FailedMask(self._graphs.ref(origin.mask), first, position))
         arrays = list(_bad_arrays(self._namespace, origin.is_nan))
         value = as_real(origin.value)
         for name, array in arrays:
             if (same := _row_in(array, value if row is None else value[row])) is not None:
-                return replace(found, data=BadData(name, int((~np.isfinite(array)).sum()), same))
+                return replace(found, data=_bad_data(name, array, same))
         for dataset in reversed(self._history.data.datasets):
             with contextlib.suppress(NoValues, OutOfSteps):
                 if made := self._in_pipeline(dataset):
@@ -192,10 +196,7 @@ class FirstNan:
                         found, cause="op", op=op, caveat=_OTHER_DRAWS if is_drawn else ""
                     )
         if len(arrays) == 1:
-            name, array = arrays[0]
-            bad = ~np.isfinite(array)
-            first = int(np.argwhere(bad)[0][0]) if array.ndim else None
-            return replace(found, data=BadData(name, int(bad.sum()), first))
+            return replace(found, data=_bad_data(*arrays[0], None))
         return found
 
     def _in_pipeline(self, dataset: Any) -> tuple[bool, BadOp] | None:
@@ -234,22 +235,6 @@ class FirstNan:
         return None
 
 
-def good_weights(ruin: Incident) -> tuple[int | None, dict[int, Any]]:
-    """Returns the variables from just before they were harmed, and which step found them so."""
-    state, window, call = ruin.state, ruin.call.window(), ruin.call
-    if state is None or window is None:
-        return None, {}
-    values = state.values
-    if state.drawn or ruin.origin is None or any(value is None for value in values.values()):
-        call = next(each for each in window.calls if each.trace.name == call.trace.name)
-        values, state = {}, rerun.State()
-        for each in reversed(window.calls):
-            values |= each.before or {}
-    is_counted = window.batches and window.batches.is_real
-    step = window.steps_before + state.batch + 1 if is_counted else call.number
-    return step, {key: value for key, value in values.items() if value is not None}
-
-
 def _parameter(call: Call, position: int | None) -> str | None:
     concrete = rerun.concrete_of(call)
     if position is None or call.trace.is_gradient:
@@ -271,6 +256,13 @@ def _bad_arrays(namespace: Mapping[str, Any], is_nan: bool) -> Iterator[tuple[st
             array = np.asarray(value)
             if array.dtype.kind == "f" and array.ndim and test(array).any():
                 yield name, array
+
+
+def _bad_data(name: str, array: Any, row: int | None) -> BadData:
+    bad = ~np.isfinite(array)
+    columns: Any = np.flatnonzero(bad.all(axis=0)) if array.ndim == 2 and len(array) > 1 else []
+    row = int(np.argwhere(bad)[0][0]) if row is None else row
+    return BadData(name, int(bad.sum()), row, int(columns[0]) if len(columns) else None)
 
 
 def _row_in(array: Any, row: Any) -> int | None:

@@ -10,6 +10,7 @@ import tensorflow as tf
 from tfdebug_ext.model.reachable import reachable
 from tfdebug_ext.runtime.graphs.graphs import Graphs, ancestors
 from tfdebug_ext.runtime.probe.origins import Origins
+from tfdebug_ext.runtime.record.history import count_bad
 from tfdebug_ext.runtime.replay.blame import ELEMENTWISE
 from tfdebug_ext.runtime.replay.interpreter import Values
 from tfdebug_ext.runtime.replay.line_values import as_real
@@ -71,7 +72,9 @@ class ForwardRun(Rerun):
     def __init__(self, op: Any, graphs: Graphs, deadline: float, seed: int) -> None:
         super().__init__(graphs, deadline, seed)
         self.given: Values = []
-        self.fails = self.is_dropped = False
+        self.bad = 0, 0
+        """How many of its results are NaN, and how many not finite."""
+        self.is_dropped = False
         self._op, self._select = op, select_after(op)
         self._least = np.inf
         self._bad: Any = None
@@ -83,7 +86,7 @@ class ForwardRun(Rerun):
             edge = np.nan_to_num(distance_to_edge(op, floats), nan=np.inf)
             if (least := edge.min(initial=np.inf)) < self._least or not self.given:
                 self.given, self._least, self._bad = given, least, edge <= max(least, 0)
-                self.fails = not np.isfinite(as_real(results[0])).all()
+                self.bad = count_bad(results[0])
         elif self._select and op is self._select[0] and self._bad is not None:
             taken, bad, self._bad = given[0].numpy() == self._select[1], self._bad, None
             self.is_dropped = np.ndim(bad) <= np.ndim(taken) and not np.any(taken & bad)

@@ -8,17 +8,25 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.values import CallValues, NoValues
 from tfdebug_ext.model.words import names
 from tfdebug_ext.runtime.graphs.graphs import Graphs, read_variable
-from tfdebug_ext.runtime.probe.first_nan import good_weights
 from tfdebug_ext.runtime.probe.watch_values import Wishes
-from tfdebug_ext.runtime.record.history import Call, count_bad, is_worse
+from tfdebug_ext.runtime.record.batches import GuessedBatches
+from tfdebug_ext.runtime.record.history import Call, count_bad, is_worse, results_of
 from tfdebug_ext.runtime.record.recording import Recording, definition
-from tfdebug_ext.runtime.replay import collecting, line_values, pipeline, rerun
+from tfdebug_ext.runtime.replay import (
+    closeness,
+    collecting,
+    good_weights,
+    line_values,
+    pipeline,
+    rerun,
+)
 from tfdebug_ext.runtime.replay.incidents import Incident
 from tfdebug_ext.runtime.replay.interpreter import OutOfSteps, quietly
 from tfdebug_ext.runtime.replay.line_values import Collector, Raised
@@ -52,8 +60,9 @@ class Inspector:
         first = next((each for each in incidents if each.is_grave), next(iter(incidents), None))
         self._bad = first.call if first else None
         self._bad_seed = first.seed if first and first.origin else None
-        ruin = next((each for each in incidents if each.harms == "variables"), None)
-        self.good_step, self._good = good_weights(ruin) if ruin else (None, {})
+        good = good_weights.find(incidents, self._history.suspects)
+        self.good_step = good.step if good else None
+        self._good = good.values if good else {}
         self._held: list[Any] = list(self._history.data.datasets)
         self._mapped = {
             found.name: weakref.ref(found.stage)
@@ -122,16 +131,32 @@ class Inspector:
         name, number = self._choose(function, number)
         if self.shown and (self.shown.values.function, self.shown.values.call) == (name, number):
             return self.shown
-        self.shown, lines = None, Lines(self._locate, self._wishes.describe)
+        self.shown, lines = None, Lines(self._locate, self._wishes.reader)
         self._wishes.announce(f"replaying `{name}`")
         with quietly():
             if call := self._call(name, number):
-                self.shown = self._replayed(call, lines)
+                self.shown = self._with_guessed_batches(call, lines) or self._replayed(call, lines)
             elif self._unfinished and self._unfinished.name == name:
                 self.shown = _types_only(self._unfinished, lines)
             else:
                 self.shown = self._element(name, number, lines)
         return self.shown
+
+    def _with_guessed_batches(self, call: Call, lines: Lines) -> Shown | None:
+        """Returns None unless the call's batch is a guess, and its results bear that out."""
+        window = call.window()
+        if not window or not isinstance(guess := window.batches, GuessedBatches):
+            return None
+        if not any(
+            value.dtype.is_floating and not count_bad(value)[1] for value in results_of(call)
+        ):
+            return None
+        guess.is_real = True
+        try:
+            shown = self._replayed(call, lines)
+        finally:
+            guess.is_real = False
+        return None if any(row.caveat for row in shown.values.rows) else shown
 
     def _replayed(self, call: Call, lines: Lines) -> Shown:
         graphs, until, name = Graphs(), rerun.deadline(), call.trace.name or ""
@@ -207,12 +232,13 @@ class Inspector:
             raise NoValues(f"Reaching call {number:,} of `{name}` takes too long.") from None
         return name, number, Rehearsal(call, state, self._history, self._wishes.scope)
 
-    def restore(self) -> tuple[int, list[str]]:
-        """Gives the variables their last good values. Returns how many there are, and the
-        notebook's other variables that hold a NaN.
+    def restore(self) -> tuple[int, float, list[str]]:
+        """Gives the variables their last good values.
+
+        Returns how many there are, their largest element, and the variables that still hold a NaN.
         """
         if self.good_step is None:
-            raise NoValues("The last check saw no variable turn NaN, so it kept none to restore.")
+            raise NoValues("The last check kept no good weights from before a NaN.")
         handles = self._history.handles
         live = [
             (h, value) for key, value in self._good.items() if (h := handles[key]()) is not None
@@ -225,7 +251,13 @@ class Inspector:
         for handle, value in live:
             tf.raw_ops.AssignVariableOp(resource=handle, value=value)
         others = collecting.variables_by_path(self._wishes.scope.visible()).items()
-        return len(live), [p for p, v in others if count_bad(read_variable(v.handle, v.dtype))[0]]
+        floats = (np.abs(closeness.wide(v)) for _, v in live if v.dtype.is_floating)
+        largest = max((np.max(a, initial=0, where=np.isfinite(a)) for a in floats), default=0)
+        return (
+            len(live),
+            float(largest),
+            [p for p, v in others if count_bad(read_variable(v.handle, v.dtype))[0]],
+        )
 
 
 def _header(frame: Frame) -> Frame:

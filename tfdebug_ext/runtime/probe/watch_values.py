@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from tfdebug_ext.model.values import Describe, Difference, NoValues
+from tfdebug_ext.model.values import Difference, NoValues, Reader
 from tfdebug_ext.model.words import count
 from tfdebug_ext.runtime.graphs.graphs import Graphs
-from tfdebug_ext.runtime.record.history import Call, Stop
+from tfdebug_ext.runtime.record.history import Call, NotFiniteError
 from tfdebug_ext.runtime.record.hooks import Hooks, Veto
 from tfdebug_ext.runtime.record.recording import Recording, definition
 from tfdebug_ext.runtime.replay import eager
@@ -30,7 +30,7 @@ EAGER_SHARE = 0.5
 class Wishes:
     """What the user has asked of a check, and what that needs."""
 
-    describe: Describe
+    reader: Reader
     scope: Scope
     announce: Callable[[str | None], None]
     values: bool = False
@@ -40,7 +40,7 @@ class Wishes:
 
 class ValueWatcher:
     def __init__(self, recording: Recording, hooks: Hooks, wishes: Wishes) -> None:
-        self.stop: Stop | None = None
+        self.stop: NotFiniteError | None = None
         self.differences: dict[str, Difference] = {}
         self._recording, self._history = recording, recording.history
         self._hooks, self._wishes = hooks, wishes
@@ -71,7 +71,7 @@ class ValueWatcher:
             with self._hooks.paused():
                 found = [each for each in self._judge.incidents(suspect) if each.is_grave]
             if found:
-                self.stop = Stop(
+                self.stop = NotFiniteError(
                     f"--nan stopped the cell: step {found[0].step:,} of `{call.trace.name}` gave "
                     f"{'a NaN' if found[0].is_nan else 'an infinity'}."
                 )
@@ -91,7 +91,7 @@ class ValueWatcher:
         frame = definition(call.trace.options, recording.locate)
         if not (frame := frame or next(reversed(recording.user_stack(call.trace.stack)), None)):
             return
-        lines = Lines(recording.locate, self._wishes.describe)
+        lines = Lines(recording.locate, self._wishes.reader)
         try:
             found = eager.compare(call, self._history, lines, self._wishes.scope, frame)
         except NoValues as reason:

@@ -7,6 +7,7 @@ gets a last stage, which hands each batch on as it is and keeps a reference to i
 from __future__ import annotations
 
 import functools
+import gc
 import itertools
 import sys
 import weakref
@@ -17,10 +18,12 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from tensorflow.python.data.ops import iterator_ops
 from tensorflow.python.data.ops import options as data_options
 from tensorflow.python.data.util import structure
 from tensorflow.python.eager import context
 
+from tfdebug_ext.model.values import KERAS_STEPS
 from tfdebug_ext.runtime.graphs import datasets
 from tfdebug_ext.runtime.objects.user_owned import codes
 from tfdebug_ext.runtime.record.hooks import Hooks, Watching
@@ -102,6 +105,7 @@ class GuessedBatches:
     """What one of the user's own iterators may have given, if each call took one batch."""
 
     is_real = False
+    """Set once a replay with them has given the real call's results."""
 
     def __init__(self, dataset: Any, first: int, iterator: int) -> None:
         self.spec, self.iterator = dataset.element_spec, iterator
@@ -141,6 +145,7 @@ class DataWatcher:
         self._taps: weakref.WeakKeyDictionary[Any, Tap] = weakref.WeakKeyDictionary()
         """By the Keras object that iterates."""
         self._sources: dict[int, Source] = {}
+        self._has_searched = False
 
     def install(self, hooks: Hooks) -> None:
         hooks.observe(
@@ -163,7 +168,7 @@ class DataWatcher:
     def _legacy(self, handler: Any, /, *args: Any, **kwargs: Any) -> Watching:
         caller = _keras_caller()
         if not (yield).error:
-            self._tap(handler, "_dataset", caller, ("fit", "evaluate", "predict"))
+            self._tap(handler, "_dataset", caller, KERAS_STEPS)
 
     def _tap(self, owner: Any, attribute: str, caller: Any, methods: tuple[str, ...]) -> None:
         dataset = vars(owner).get(attribute)
@@ -187,6 +192,16 @@ class DataWatcher:
             weakref.ref(handle), source, weakref.ref(tap) if tap else lambda: None
         )
 
+    def find_older_iterators(self) -> None:
+        """Looks, once, for those that were made before the check."""
+        if not self._has_searched:
+            self._has_searched = True
+            for each in gc.get_objects():
+                if type(each) is iterator_ops.OwnedIterator and "_dataset" in vars(each):
+                    handle = each._iterator_resource
+                    source = Source(weakref.ref(handle), each._dataset, lambda: None)
+                    self._sources.setdefault(id(handle), source)
+
     def source_of(self, handle: Any) -> Source | None:
         known = self._sources.get(id(handle))
         return known if known and known.handle() is handle else None
@@ -201,7 +216,7 @@ def _keras_caller() -> tuple[str, Any] | None:
     frame: Any = sys._getframe(1)
     while frame is not None:
         name = frame.f_code.co_name
-        if name in ("fit", "evaluate", "predict") and "keras" in frame.f_code.co_filename:
+        if name in KERAS_STEPS and "keras" in frame.f_code.co_filename:
             return name, frame.f_locals["self"]
         frame = frame.f_back
     return None

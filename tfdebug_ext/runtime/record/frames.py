@@ -134,7 +134,12 @@ class FrameLog:
             if always or (begun and self._visits[code, line] < MAX_VISITS):
                 self._visits[code, line] += 1
                 record.converted = code.lines is not None
-                self._add_names(record, code, _variables(stack[: depth + 1]))
+                found = _variables(stack[: depth + 1])
+                self._add_names(record, code, found)
+                owner = next((s.code.function for s in stack[depth::-1] if s.code.function), None)
+                at = code.file, line, owner.co_name if owner else ""
+                for name, value in found.items():
+                    tensor_notes.add_name(name, value, at)
             caller, path = record, (path, code, line)
 
     def _add_names(self, record: LineRecord, code: UserCode, found: dict[str, Any]) -> None:
@@ -146,7 +151,6 @@ class FrameLog:
             elif owner in found and not names.is_library(found[owner]):
                 found[dotted] = names.attribute(found[owner], name)
         for dotted, value in found.items():
-            tensor_notes.add_name(dotted, value)
             known = record.names.setdefault(dotted, [])
             snapshot = self._snapshot(value)
             if snapshot and not (known and known[-1] is snapshot):

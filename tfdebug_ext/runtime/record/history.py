@@ -47,7 +47,7 @@ _WRITERS = (
 )
 
 
-class Stop(FloatingPointError):
+class NotFiniteError(FloatingPointError):
     """Ends a cell at its first NaN, as `--nan` asks."""
 
 
@@ -80,6 +80,8 @@ class Traced:
         )
         self.others = [n for n, dtype, _ in resources if dtype == tf.variant]
         """The positions of iterators and tables."""
+        readers = (op.type for n in self.others for op in inputs[n].consumers())
+        self.draws_batches = any(not kind.startswith("Lookup") for kind in readers)
         own = len(inputs) - len(concrete.graph.captures)
         self.is_plain = not self.is_gradient and all(n >= own for n, _, _ in resources)
         """Its arguments are plain tensors, and all its calls capture the same things."""
@@ -131,6 +133,11 @@ class Window:
     """One of those had more NaN."""
     bad_calls: list[Call] = field(default_factory=list)
     """Those whose results were seen not to be finite."""
+
+    @property
+    def checkpoint(self) -> dict[int, Any]:
+        """Each variable as the window first saw it."""
+        return {k: v for call in reversed(self.calls) for k, v in (call.before or {}).items()}
 
 
 def read_variables(held: Sequence[tuple[Any, Any]]) -> list[Any]:
@@ -201,6 +208,7 @@ class History:
         self._told: set[Any] = set()
         self._steps: Counter[str] = Counter()
         self._due = time.perf_counter() - FREE_SECONDS / TIME_SHARE
+        self._is_attached = False
         self._pending: tuple[Any, Call] | None = None
         self._start_window()
 
@@ -289,7 +297,12 @@ class History:
         if not trace.others:
             return None
         given = [*inputs, *captured]
-        return next(filter(None, (self.data.source_of(given[n]) for n in trace.others)), None)
+        found = next(filter(None, (self.data.source_of(given[n]) for n in trace.others)), None)
+        if found is None and trace.draws_batches:
+            trace.draws_batches = False
+            self.data.find_older_iterators()
+            return self._source_of(trace, inputs, captured)
+        return found
 
     def _draw_from(self, source: Source, trace: Traced) -> None:
         if self._source is None:
@@ -405,11 +418,23 @@ class History:
     def close(self) -> None:
         """Call when the run has ended."""
         self.end_window()
+        self._needed = {
+            why: window
+            for why, window in self._needed.items()
+            if self.is_dense or _size(window) <= MAX_BYTES
+        }
+        self.suspects = [each for each in self.suspects if each in self._needed.values()]
+        self._is_attached = True
         if tf.config.list_physical_devices("GPU"):
-            for call in self.calls():
-                call.inputs = list(map(_moved, call.inputs))
-                if not isinstance(call.outputs, tf.experimental.Optional):
-                    call.outputs = list(map(_moved, results_of(call)))
+            self._detach_tensors()
+
+    def _detach_tensors(self) -> None:
+        """Holds new tensors in host memory, since the user's may carry layers as attributes."""
+        for call in self.calls() if self._is_attached else ():
+            call.inputs = list(map(_detached_tensor, call.inputs))
+            if not isinstance(call.outputs, tf.experimental.Optional):
+                call.outputs = list(map(_detached_tensor, results_of(call)))
+        self._is_attached = False
 
     def calls(self) -> Iterator[Call]:
         """Yields those that are kept, oldest first."""
@@ -424,11 +449,14 @@ class History:
         for trace in self._traces:
             trace.loosen()
         self._traces = []
+        self._detach_tensors()
 
 
 def _size(window: Window) -> int:
     return window.size + window.variable_bytes
 
 
-def _moved(value: Any) -> Any:
-    return on_host(value) if type(value) is ops.EagerTensor else value
+def _detached_tensor(value: Any) -> Any:
+    if type(value) is not ops.EagerTensor or value.dtype in (tf.resource, tf.variant):
+        return value
+    return value._copy_to_device(f"{context.context().host_address_space()}/device:CPU:0")

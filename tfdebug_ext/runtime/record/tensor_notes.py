@@ -14,14 +14,20 @@ import tensorflow as tf
 from tensorflow.python.framework.ops import SymbolicTensor
 
 MAX_ITEMS = 1_000
+_PARTS = {tf.RaggedTensor: "flat_values", tf.SparseTensor: "values", tf.IndexedSlices: "values"}
+Line = tuple[str, int, str]
+"""A file, a line and a function."""
 TensorKey = tuple[str, str]
 """The names of a graph and of a tensor in it."""
 
 
 @dataclass
 class Notes:
-    names: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
-    """By tensor, such as `hidden` or `grads[3]`."""
+    names: dict[str, dict[tuple[str, str, str], Line]] = field(
+        default_factory=lambda: defaultdict(dict)
+    )
+    """By tensor, the line at which a name first held it. The key is the name, any step from there
+    such as `[3]`, and the function."""
     gradients: dict[str, TensorKey] = field(default_factory=dict)
 
 
@@ -38,18 +44,18 @@ def key(tensor: Any) -> TensorKey:
     return getattr(tensor.graph, "name", ""), tensor.name
 
 
-def add_name(name: str, value: Any) -> None:
-    """Notes a tensor's name, or those of the tensors in a list, a tuple or a dict."""
-    items: Any = ()
-    if type(value) is SymbolicTensor:
-        of(value.graph).names[value.name].add(name)
-    elif type(value) in (list, tuple) and len(value) <= MAX_ITEMS:
-        items = enumerate(value)
+def add_name(name: str, value: Any, at: Line) -> None:
+    """Notes a tensor's name, or those of the tensors in a container or a composite."""
+    items: Any = [("", value)]
+    if type(value) in (list, tuple) and len(value) <= MAX_ITEMS:
+        items = ((f"[{index}]", item) for index, item in enumerate(value))
     elif type(value) is dict and len(value) <= MAX_ITEMS:
-        items = ((step, item) for step, item in value.items() if type(step) in (str, int))
+        items = ((f"[{k!r}]", item) for k, item in value.items() if type(k) in (str, int))
     for step, item in items:
+        if part := _PARTS.get(type(item)):
+            step, item = f"{step}.{part}", getattr(item, part)
         if type(item) is SymbolicTensor:
-            of(item.graph).names[item.name].add(f"{name}[{step!r}]")
+            of(item.graph).names[item.name].setdefault((name, step, at[2]), at)
 
 
 def add_gradients(forward: Any, gradients: Any) -> None:

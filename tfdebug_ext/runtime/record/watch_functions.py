@@ -16,7 +16,7 @@ from tfdebug_ext.model.trace import Phase
 from tfdebug_ext.runtime.graphs import errors, stacks
 from tfdebug_ext.runtime.objects import values
 from tfdebug_ext.runtime.record import exports, watch_draws
-from tfdebug_ext.runtime.record.history import Stop
+from tfdebug_ext.runtime.record.history import NotFiniteError
 from tfdebug_ext.runtime.record.hooks import Hooks, Observer, Veto, Watching
 from tfdebug_ext.runtime.record.recorded_calls import (
     FIRST_CALLS,
@@ -150,7 +150,7 @@ class FunctionWatcher:
         self._dispatching = outer
         if error and type(function).__name__ == "RestoredFunction":
             self._recording.restored_call = tuple(map(values.describe, args))
-        if error and not ops.inside_function() and not isinstance(error, Stop):
+        if error and not ops.inside_function() and not isinstance(error, NotFiniteError):
             self._fail(error, "tracing", None)
             if isinstance(error, Exception) and context.executing_eagerly():
                 self._recording.calls.trace_raised(function, args, kwargs)

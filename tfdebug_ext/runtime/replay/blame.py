@@ -30,6 +30,8 @@ ELEMENTWISE = re.compile(
     r"|(Sqrt|Rsqrt|Tanh|Sigmoid|Relu|Reciprocal|Softplus)Grad"
 )
 _MIXES = re.compile(r"Sum|Mean|\w*MatMul|Einsum|Conv|Depthwise|FusedBatchNorm|\w*Softmax")
+_ARITHMETIC = ("Sub", "AddV2", "Mul", "RealDiv", "SquaredDifference")
+_MASKS = ("Mul", "Select", "SelectV2")
 _TESTS = ("IsFinite", "IsNan", "IsInf")
 _FINE = -1
 
@@ -53,6 +55,10 @@ class Origin:
     is_tested: bool = False
     """The call itself asks whether something that follows from it is finite."""
     reaches_gradient: bool = False
+    first_use: tuple[Any, int] | None = None
+    """For data: the first op that computes with it, and as which operand."""
+    mask: Any = None
+    """For data: the op that was meant to take it out."""
     is_mixed: bool = False
     """It has gone into a sum or a product of matrices, and spoilt other elements there."""
 
@@ -121,12 +127,18 @@ class Tracker(Rerun):
 
     def observe(self, op: Any, given: Values, results: Values) -> None:
         kind = op.type
-        if kind == "Identity" or kind.startswith("IteratorGetNext"):
+        is_known = not any(value is None for value in results)
+        if kind == "Identity" or kind.startswith("IteratorGetNext") or not is_known:
             return
         is_gradient = bool(GRADIENT_SCOPE.search(op.name))
         self.has_gradients |= is_gradient
         if kind in _TESTS and (tested := self.origin_of(given[0])):
-            tested.culprit.is_tested = True
+            # A step that is skipped for its gradient does not excuse a loss that is NaN itself.
+            culprit = tested.culprit
+            is_backward = culprit.op is not None and GRADIENT_SCOPE.search(culprit.op.name)
+            culprit.is_tested |= bool(is_backward) or not culprit.reaches_gradient
+        if self._labels and not is_gradient and kind in _ARITHMETIC + _MASKS:
+            self._follow_data(op, given, results)
         if not results:
             self._follow_write(op, given)
         for value in results:
@@ -138,6 +150,24 @@ class Tracker(Rerun):
                 if (is_gradient or _MIXES.match(kind)) and (origin := self.origin_of(value)):
                     origin.culprit.reaches_gradient |= is_gradient
                     origin.culprit.is_mixed = True
+
+    def _follow_data(self, op: Any, given: Values, results: Values) -> None:
+        for position, value in enumerate(given):
+            if (origin := self.origin_of(value)) is None or origin.cause != "argument":
+                continue
+            if op.type in _ARITHMETIC:
+                origin.first_use = origin.first_use or (op, position)
+            if (
+                op.type in _MASKS
+                and origin.first_use
+                and origin.mask is None
+                and not origin.is_mixed
+            ):
+                is_masked = not any(count_bad(results[0]))
+                if op.type == "Mul":
+                    is_zero = as_real(given[1 - position]) == 0
+                    is_masked = bool(np.all(np.isfinite(as_real(value)) | is_zero))
+                origin.mask = op if is_masked else None
 
     def _follow_write(self, op: Any, given: Values) -> None:
         """An op with no output may have written to the variables that it was given."""

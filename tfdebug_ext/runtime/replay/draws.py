@@ -28,7 +28,10 @@ _STAND_INS: dict[str, Callable[[Values, list[int], Any], Any]] = {
 
 
 class StandIns:
-    """The nth draw of one kind and shape gives the same numbers in every replay with this seed."""
+    """The nth draw of one kind and shape gives the same numbers in every replay with this seed.
+
+    With a negative seed, each uniform draw holds an exact 0, as a real one does once in a while.
+    """
 
     def __init__(self, seed: int = 0) -> None:
         self._seed = seed
@@ -40,8 +43,11 @@ class StandIns:
             return None
         kind = f"{op.type} {given[0].numpy() if given[0].dtype.is_integer else given[0].shape}"
         self._drawn[kind] += 1
-        seed = [(zlib.crc32(kind.encode()) ^ self._seed << 1) >> 1, self._drawn[kind]]
-        return _STAND_INS[op.type](given, seed, op.outputs[0].dtype)
+        seed = [(zlib.crc32(kind.encode()) ^ abs(self._seed) << 1) >> 1, self._drawn[kind]]
+        drawn = _STAND_INS[op.type](given, seed, op.outputs[0].dtype)
+        if self._seed < 0 and op.type == "RandomUniform":
+            return tf.where(drawn == tf.reduce_min(drawn), tf.zeros_like(drawn), drawn)
+        return drawn
 
 
 def blocker(op: Any) -> str | None:

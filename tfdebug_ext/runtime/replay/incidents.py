@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
+import re
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -10,16 +10,19 @@ from typing import Any, Literal
 
 import tensorflow as tf
 
-from tfdebug_ext.model.values import NoValues
+from tfdebug_ext.model.values import KERAS_STEPS, NoValues
 from tfdebug_ext.runtime.graphs.graphs import Graphs
+from tfdebug_ext.runtime.record.batches import Batches
 from tfdebug_ext.runtime.record.history import Call, Window, count_bad, is_worse, results_of
 from tfdebug_ext.runtime.replay import rerun
 from tfdebug_ext.runtime.replay.blame import Origin, Tracker
 from tfdebug_ext.runtime.replay.interpreter import OutOfSteps, quietly
+from tfdebug_ext.runtime.replay.lines import GRADIENT_SCOPE
 from tfdebug_ext.runtime.replay.rerun import State
 
 OTHER_DRAWS = 30
 OTHER_DRAWS_SECONDS = 5
+_TESTS = re.compile("^Is(Finite|Nan)$")
 Harm = Literal["variables", "gradient", "scalar", "result"]
 
 
@@ -45,7 +48,7 @@ class Incident:
     def step(self) -> int:
         """Counts batches, where one call takes several."""
         window = self.call.window()
-        if not (window and window.batches and window.batches.is_real):
+        if not (window and isinstance(window.batches, Batches)):
             return self.call.number
         used = self.origin.batch if self.origin else 0
         return window.steps_before + max(used, (self.state.batch if self.state else 0) + 1)
@@ -122,7 +125,7 @@ class Judge:
         """Returns None if all that is not finite is harmless."""
         began = time.monotonic()
         for attempt in range(OTHER_DRAWS):
-            seed = call.number + attempt * 1_000_003
+            seed = -1 if attempt == OTHER_DRAWS // 2 else call.number + attempt * 1_000_003
             tracker = Tracker(self._graphs, until, seed)
             outputs = tracker.call(call, state)
             after = tracker.state_after(state)
@@ -131,7 +134,7 @@ class Judge:
                 for key in state.values
                 if key in window.harmed and is_worse(state.values[key], after.values[key])
             ]
-            reached = list(_reached(call, tracker, variables, outputs))
+            reached = list(_reached(call, state, tracker, variables, outputs))
             for reaches, origin, is_nan in reached:
                 if harms := _harm(reaches, origin, is_nan, call):
                     return Incident(call, harms, is_nan, state, origin, tracker, seed, variables)
@@ -167,12 +170,16 @@ def _signs(call: Call) -> tuple[Any, ...]:
 
 
 def _reached(
-    call: Call, tracker: Tracker, variables: list[int], outputs: list[Any]
+    call: Call, state: State, tracker: Tracker, variables: list[int], outputs: list[Any]
 ) -> Iterator[tuple[Harm, Origin, bool]]:
     """Yields what is not finite in both the real call and the replay, the gravest first."""
+    # Keras sums each loss into a variable, which is no weight.
+    is_metric = call.trace.name in KERAS_STEPS and not any(
+        state.values[key].shape.rank for key in variables
+    )
     for key in variables:
         if origin := tracker.origin_of(tracker.handle_for(key)):
-            yield "variables", origin.culprit, origin.is_nan
+            yield "scalar" if is_metric else "variables", origin.culprit, origin.is_nan
     real = results_of(call)
     if isinstance(call.outputs, tf.experimental.Optional):
         pairs = [(outputs[0], value) for value in real]
@@ -190,43 +197,44 @@ def _harm(reaches: Harm, origin: Origin, is_nan: bool, call: Call) -> Harm | Non
     """Returns what a non-finite value harms, or None if it is meant or dealt with."""
     is_made = origin.cause == "op"
     if reaches == "variables":
-        is_harm = is_made or origin.reaches_gradient or (is_nan and origin.cause != "constant")
-        is_stored = not (is_made or origin.reaches_gradient or origin.is_mixed)
-        return "variables" if is_harm and not is_stored else None
+        has_spread = is_nan and origin.is_mixed and origin.cause != "constant"
+        return "variables" if is_made or origin.reaches_gradient or has_spread else None
     if origin.is_tested or origin.cause == "constant":
         return None
-    if call.trace.is_gradient or origin.reaches_gradient:
+    if call.trace.is_gradient or (origin.reaches_gradient and reaches != "scalar"):
         return "gradient"
     if reaches == "scalar":
-        return "scalar" if is_made or (is_nan and origin.is_mixed) else None
+        return (
+            "scalar" if is_made or origin.reaches_gradient or (is_nan and origin.is_mixed) else None
+        )
     return "result" if is_nan and (is_made or origin.cause == "variable") else None
 
 
 def _unexplained(window: Window, why: str) -> list[Incident]:
-    """With no origin to go by, only a NaN in a variable or in a single number counts."""
+    """With no origin to go by, only a NaN, or an infinity in a variable that learns, counts."""
     scalars = (
         call
         for call in window.bad_calls
         if any(count_bad(value)[0] and value._num_elements() == 1 for value in results_of(call))
     )
     call = next(scalars, None)
-    if window.has_nan:
-        variables = sorted(window.harmed)
-        state = State()
-        for each in reversed(window.calls):
-            state.values |= each.before or {}
-        return [
-            Incident(
-                call or window.calls[-1], "variables", True, state, None, None, 0, variables, why
-            )
-        ]
-    with contextlib.suppress(NoValues):
-        if call and not _tests_finiteness(call):
-            return [Incident(call, "scalar", True, why_unknown=why)]
+    if window.has_nan or (
+        window.harmed and any(_has_op(c, GRADIENT_SCOPE) for c in window.calls[-1:])
+    ):
+        state, variables = State(window.checkpoint), sorted(window.harmed)
+        last = call or window.calls[-1]
+        return [Incident(last, "variables", window.has_nan, state, None, None, 0, variables, why)]
+    if call and not _has_op(call, _TESTS):
+        return [Incident(call, "scalar", True, why_unknown=why)]
     return []
 
 
-def _tests_finiteness(call: Call) -> bool:
-    graphs = Graphs()
-    nodes = graphs.plain(graphs.add(rerun.concrete_of(call).graph)).walk()
-    return any(node.op in ("IsFinite", "IsNan") for _, node in nodes)
+def _has_op(call: Call, pattern: re.Pattern[str]) -> bool:
+    """Goes by the ops' kinds and names, in the functions that the call's graph runs too."""
+    if (concrete := call.trace.concrete) is None:
+        return False
+    graph = concrete.graph
+    nodes = [(op.type, op.name) for op in graph.get_operations()]
+    for function in graph._functions.values():
+        nodes += ((node.op, node.name) for node in function.cached_definition.node_def)
+    return any(pattern.fullmatch(kind) or pattern.search(name) for kind, name in nodes)

@@ -91,8 +91,14 @@ class Collector(Rerun):
         for name, given in recorded_calls.parameters(concrete, concrete.graph.inputs).items():
             tensors = [t for t in given.tensors if t.dtype not in (tf.resource, tf.variant)]
             for index, tensor in enumerate(tensors):
+                if self._is_named(tensor, frame):
+                    continue
                 label = f"{name}[{index}]" if tensors[1:] else name
                 self._parameters[id(tensor)] = [Binding(Statement(frame, ()), label, tensor, True)]
+
+    def _is_named(self, tensor: Any, frame: Frame) -> bool:
+        seen = self._lines.bindings(tensor.graph).get(id(tensor), ())
+        return any(binding.statement.frame.line == frame.line for binding in seen)
 
     def name_results(self, concrete: Any, frame: Frame) -> None:
         """Has the results of a library's function shown on this line."""
@@ -113,8 +119,8 @@ class Collector(Rerun):
             # A backward loop takes the iterations last to first.
             for seen in waiting.pop():
                 self._add_gradient(seen, value)
-        bindings = self._lines.bindings(tensor.graph).get(id(tensor))
-        if bindings := bindings or self._parameters.get(id(tensor)):
+        written = self._lines.bindings(tensor.graph).get(id(tensor), ())
+        if bindings := [*self._parameters.get(id(tensor), ()), *written]:
             row = self._row(bindings[0], value)
             made = [self._add(binding, row, value) for binding in bindings]
             if gradient := tensor_notes.of(tensor.graph).gradients.get(tensor.name):

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from tfdebug_ext.model.source import Locate
-from tfdebug_ext.model.values import Describe, Statement
+from tfdebug_ext.model.values import Reader, Statement
 from tfdebug_ext.runtime.record import tensor_notes
 
 GRADIENT_SCOPE = re.compile(r"(^|/)(gradient_tape|gradients(_\d+)?)/")
@@ -31,13 +31,13 @@ class Binding(NamedTuple):
 
 
 class Lines:
-    def __init__(self, locate: Locate, describe: Describe) -> None:
+    def __init__(self, locate: Locate, reader: Reader) -> None:
         @functools.cache
         def statement(file: str, line: int, function: str) -> Statement | None:
             frame = locate(file, line, function)
-            return describe(frame) if frame else None
+            return reader.describe(frame) if frame else None
 
-        self.statement = statement
+        self.statement, self._locate, self._reader = statement, locate, reader
         self._bindings: dict[int, dict[int, list[Binding]]] = {}
 
     def bindings(self, graph: Any) -> dict[int, list[Binding]]:
@@ -48,7 +48,27 @@ class Lines:
             for statement, ops in self._runs(graph):
                 for binding in _results(statement, ops, names):
                     found.setdefault(id(binding.tensor), []).append(binding)
+            for binding in self._handed_on(graph, names, found):
+                found.setdefault(id(binding.tensor), []).append(binding)
         return self._bindings[id(graph)]
+
+    def _handed_on(self, graph: Any, names: Any, known: dict[int, list[Binding]]) -> list[Binding]:
+        """Returns the parameters and the aliases, whose statements make no op."""
+        told = {(each.statement, each.name) for own in known.values() for each in own}
+        is_block = "While" in type(graph).__name__ or "Cond" in type(graph).__name__
+        found = []
+        for tensor_name, sightings in names.items():
+            tensor = graph.get_tensor_by_name(tensor_name)
+            if tensor.dtype in (tf.resource, tf.variant):
+                continue
+            if is_block and tensor.op.type == "Placeholder":
+                continue
+            for (name, step, _), at in sightings.items():
+                frame = self._locate(*at)
+                statement = self._reader.source_of_name(frame, name) if frame else None
+                if statement and (statement, name + step) not in told:
+                    found.append(Binding(statement, name + step, tensor, False))
+        return found
 
     def _stack(self, op: Any) -> list[Statement]:
         """Returns the statements that were running inside the op's own graph, outermost first."""
@@ -85,18 +105,15 @@ def _results(statement: Statement, ops: Sequence[Any], seen: Any) -> Iterator[Bi
     own = set(map(id, ops))
     made = [t for op in ops for t in op.outputs if t.dtype not in (tf.resource, tf.variant)]
     used = [t for t in made if any(_is_use(reader, own) for reader in t.consumers())]
-    is_single, is_used = len(statement.names) == 1, set(map(id, used))
-    last = ops[-1].outputs
+    is_single, last = len(statement.names) == 1, ops[-1].outputs
     for position, name in enumerate(statement.names):
         labelled = [
-            (label, tensor)
+            (name + step, tensor)
             for tensor in made
-            for label in seen.get(tensor.name, ())
-            if label == name or label.startswith(f"{name}[")
+            for held, step, function in seen.get(tensor.name, ())
+            if (held, function) == (name, statement.frame.function)
         ]
-        # A helper may use the same name for a tensor that never leaves it.
-        leaving = [pair for pair in labelled if id(pair[1]) in is_used]
-        if chosen := dict(leaving or (() if used and is_single else labelled)):
+        if chosen := dict(labelled):
             yield from (Binding(statement, label, t, True) for label, t in chosen.items())
         elif is_single and (tensor := _only(used, ops[-1])) is not None:
             yield Binding(statement, name, tensor, False)
