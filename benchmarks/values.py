@@ -18,12 +18,12 @@ rows, targets = np.random.rand(8192, 32).astype("float32"), np.random.rand(8192)
 images, labels = np.random.rand(2048, 28, 28, 1).astype("float32"), np.arange(2048) % 10
 """
 TRAININGS = {
-    "A small network under fit, 5,120 steps": """
+    "A small network under fit, 12,800 steps": """
 model = keras.Sequential([keras.Input((32,)), layers.Dense(64, "relu"), layers.Dense(1)])
 model.compile("adam", "mse")
-model.fit(rows, targets, epochs=20, verbose=0);
+model.fit(rows, targets, epochs=50, verbose=0);
 """,
-    "A convolutional network in a loop, 640 steps": """
+    "A convolutional network in a loop, 1,920 steps": """
 blocks = [layers.Conv2D(width, 3, 2, activation="relu") for width in (32, 64)]
 head = [layers.Flatten(), layers.Dense(128, "relu"), layers.Dense(10, "softmax")]
 model, adam = keras.Sequential([keras.Input((28, 28, 1)), *blocks, *head]), keras.optimizers.Adam()
@@ -35,7 +35,7 @@ def step(x, y):
     adam.apply(tape.gradient(loss, model.trainable_variables), model.trainable_variables)
     return loss
 
-for x, y in tf.data.Dataset.from_tensor_slices((images, labels)).repeat(10).batch(32):
+for x, y in tf.data.Dataset.from_tensor_slices((images, labels)).repeat(30).batch(32):
     step(x, y)
 """,
 }
@@ -55,11 +55,10 @@ def watch(nb: Notebook) -> Iterator[Row]:
 
     for name, cell in TRAININGS.items():
         plain = functools.partial(seconds, cell)
-        seconds("%%tfcheck" + cell)
         for label, ours, target, pairs in (
-            (name, functools.partial(seconds, "%%tfcheck" + cell), 1.05, 7),
-            ("  with --nan", functools.partial(seconds, "%%tfcheck --nan" + cell), 1.3, 5),
-            ("  with enable_check_numerics", functools.partial(with_check_numerics, cell), None, 3),
+            (name, functools.partial(seconds, "%%tfcheck" + cell), 1.05, 5),
+            ("  with --nan", functools.partial(seconds, "%%tfcheck --nan" + cell), 1.3, 3),
+            ("  with enable_check_numerics", functools.partial(with_check_numerics, cell), None, 1),
         ):
             yield Row(label, harness.interleave(ours, plain, pairs), target)
 

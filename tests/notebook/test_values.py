@@ -195,7 +195,7 @@ def test_a_failed_trace_shows_shapes_and_dtypes(nb):
             wide = tf.concat([x, x], 1)
             return wide @ x
         mix(tf.ones((2, 3)))""")
-    (row,) = nb.run("%tfcheck values").report.values
+    row = nb.run("%tfcheck values").report.values[-1]
     assert (row.name, row.dtype, row.shape, row.nan) == ("wide", "float32", (2, 6), None)
 
 

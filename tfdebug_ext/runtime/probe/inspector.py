@@ -169,6 +169,9 @@ class Inspector:
         elif frame := next(reversed(self._user_stack(call)), None):
             replay.name_parameters(concrete, frame)
             replay.name_results(concrete, frame)
+        if not call.error:
+            graphs.add(concrete.graph)
+            replay.run_only_what_is_shown(concrete.graph)
         is_real = True
         try:
             outputs = replay.call(call, rerun.state_before(call, graphs, until))

@@ -7,6 +7,7 @@ allows the next checkpoint. Its variables and small results are then tested.
 
 from __future__ import annotations
 
+import cmath
 import itertools
 import time
 import weakref
@@ -31,7 +32,7 @@ WINDOW_BYTES = 64 * 2**20
 """Of one window's arguments and results; and again of the recent windows, all told."""
 WINDOW_CALLS = 400
 RECENT_CALLS = 2_000
-TIME_SHARE = 0.015
+TIME_SHARE = 0.01
 FREE_SECONDS = 0.02
 SECONDS_TO_COPY_A_BYTE = 3e-10
 """A variable is copied when it is first written after a checkpoint."""
@@ -41,6 +42,10 @@ FIRST_CALLS = 4
 MAX_SUSPECTS = 6
 
 
+_INEXACT = {
+    dtype.as_datatype_enum
+    for dtype in (tf.float16, tf.bfloat16, tf.float32, tf.float64, tf.complex64, tf.complex128)
+}
 _WRITERS = (
     *("assign_variable_op", "assign_add_variable_op", "assign_sub_variable_op"),
     *(f"resource_scatter_{kind}" for kind in ("add", "sub", "update")),
@@ -157,13 +162,12 @@ def read_variables(held: Sequence[tuple[Any, Any]]) -> list[Any]:
 
 def count_bad(value: Any) -> tuple[int, int]:
     """Returns how many elements of a tensor are NaN, and how many are NaN or infinite."""
-    if type(value) is not ops.EagerTensor or not (
-        value.dtype.is_floating or value.dtype.is_complex
-    ):
+    if type(value) is not ops.EagerTensor or value._datatype_enum() not in _INEXACT:
         return 0, 0
     array = value._numpy()
-    if (finite := np.isfinite(array)).all():
+    if array.itemsize >= 4 and cmath.isfinite(np.vdot(array, array)):  # The quickest test.
         return 0, 0
+    finite = np.isfinite(array)
     return int(np.isnan(array).sum()), int(finite.size - finite.sum())
 
 
@@ -209,6 +213,8 @@ class History:
         self._steps: Counter[str] = Counter()
         self._due = time.perf_counter() - FREE_SECONDS / TIME_SHARE
         self._is_attached = False
+        self._ends: dict[int, Any] = {}
+        """Under `--nan`, what the last window's test read. It is the next one's checkpoint."""
         self._pending: tuple[Any, Call] | None = None
         self._start_window()
 
@@ -243,6 +249,7 @@ class History:
 
     def wrote(self, handle: Any) -> None:
         """Call when a variable is written outside the calls that are kept."""
+        self._ends.pop(id(handle), None)
         if id(handle) in self._held:
             self._written.add(id(handle))
             self._seen.clear()
@@ -324,7 +331,13 @@ class History:
         self._seen.add(call.trace)
         if not fresh:
             return
-        call.before = dict(zip(fresh, read_variables(list(fresh.values())), strict=True))
+        if self._ends.keys() == fresh.keys() and all(
+            self.handles[k]() is fresh[k][0] for k in fresh
+        ):
+            call.before, self._ends = self._ends, {}
+        else:
+            call.before = dict(zip(fresh, read_variables(list(fresh.values())), strict=True))
+            self.handles.update({key: weakref.ref(handle) for key, (handle, _) in fresh.items()})
         is_whole = len(fresh) == len(variables)
         size = call.trace.variable_bytes if is_whole else _bytes(call.before.values())
         if written.isdisjoint(fresh):
@@ -333,7 +346,6 @@ class History:
         else:
             self._window.size += size
         self._first_values = call.before | self._first_values
-        self.handles.update({key: weakref.ref(handle) for key, (handle, _) in fresh.items()})
         held.update(fresh)
         written -= fresh.keys()
 
@@ -343,11 +355,12 @@ class History:
         if not window.calls:
             return None
         self._take_batches(window)
-        floats = {key: pair for key, pair in self._held.items() if pair[1].is_floating}
-        for key, value in zip(floats, read_variables(list(floats.values())), strict=True):
-            if is_worse(self._first_values[key], value):
+        ends = dict(zip(self._held, read_variables(list(self._held.values())), strict=True))
+        for key, value in ends.items():
+            if any(bad := count_bad(value)) and is_worse(first := self._first_values[key], value):
                 window.harmed.add(key)
-                window.has_nan |= count_bad(value)[0] > count_bad(self._first_values[key])[0]
+                window.has_nan |= bad[0] > count_bad(first)[0]
+        self._ends = ends if self.tests_all else {}
         cost = self._cost + time.perf_counter() - began
         signs = {*self._test_results(window), *((key, window.has_nan) for key in window.harmed)}
         signs -= self._told
@@ -424,7 +437,7 @@ class History:
             if self.is_dense or _size(window) <= MAX_BYTES
         }
         self.suspects = [each for each in self.suspects if each in self._needed.values()]
-        self._is_attached = True
+        self._is_attached, self._ends = True, {}
         if tf.config.list_physical_devices("GPU"):
             self._detach_tensors()
 

@@ -14,10 +14,10 @@ from tensorflow.python.util import nest
 
 from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.values import RETURN, LineValue, Statement
-from tfdebug_ext.runtime.graphs.graphs import Graphs
+from tfdebug_ext.runtime.graphs.graphs import Graphs, is_draw
 from tfdebug_ext.runtime.record import recorded_calls, tensor_notes
 from tfdebug_ext.runtime.record.history import count_bad
-from tfdebug_ext.runtime.replay import closeness
+from tfdebug_ext.runtime.replay import closeness, streams
 from tfdebug_ext.runtime.replay.interpreter import OutOfSteps, Values
 from tfdebug_ext.runtime.replay.lines import Binding, Lines
 from tfdebug_ext.runtime.replay.rerun import DRAWN, Rerun
@@ -83,6 +83,7 @@ class Collector(Rerun):
         self._runs: Counter[tuple[Statement, str]] = Counter()
         self._first_bad: dict[tuple[Statement, str], Seen] = {}
         self._awaited: dict[tensor_notes.TensorKey, list[list[Seen]]] = defaultdict(list)
+        self._pruned: dict[int, list[Any]] = {}
         self._order = itertools.count()
         self._room, self._done = MAX_BYTES, 0
 
@@ -106,6 +107,26 @@ class Collector(Rerun):
             if tf.is_symbolic_tensor(tensor):
                 label = RETURN + "".join(f"[{step!r}]" for step in path)
                 self._parameters[id(tensor)] = [Binding(Statement(frame, ()), label, tensor, True)]
+
+    def run_only_what_is_shown(self, graph: Any) -> None:
+        """Leaves out of a call's own graph what no row and no result needs, such as an optimizer."""
+        shown, gradients = self._lines.bindings(graph), tensor_notes.of(graph).gradients
+        wanted = [binding.tensor for own in shown.values() for binding in own]
+        keys = (gradients.get(tensor.name) for tensor in list(wanted))
+        wanted += (graph.get_tensor_by_name(k[1]) for k in keys if k and k[0] == graph.name)
+        needed = set(map(id, (*wanted, *graph.outputs)))
+        steps = []
+        for op in reversed(self.steps(graph)):
+            handles = (t for t in op.inputs if t.dtype == tf.resource and not _only_reads(op))
+            # What writes to a variable counts if a later op that is needed has the same handle.
+            is_needed = any(id(t) in needed for t in (*op.outputs, *handles))
+            if is_needed or is_draw(op) or op.type in streams.KINDS or self._bodies(op):
+                needed.update(map(id, op.inputs))
+                steps.append(op)
+        self._pruned[id(graph)] = steps[::-1]
+
+    def steps(self, graph: Any) -> Sequence[Any]:
+        return self._pruned[id(graph)] if id(graph) in self._pruned else super().steps(graph)
 
     def observe(self, op: Any, given: Values, results: Values) -> None:
         self._done += 1
@@ -167,6 +188,10 @@ class Collector(Rerun):
             if self._runs[seen.binding.statement, seen.binding.name] == 1:
                 seen.row = replace(seen.row, iteration=0)
         return sorted(kept, key=lambda seen: seen.order)
+
+
+def _only_reads(op: Any) -> bool:
+    return op.type in ("ReadVariableOp", "ResourceGather")
 
 
 def described(binding: Binding, function: str, call: int) -> LineValue:

@@ -17,6 +17,7 @@ from tfdebug_ext.model.source import Locate
 from tfdebug_ext.model.values import Reader, Statement
 from tfdebug_ext.runtime.record import tensor_notes
 
+MIN_RUN = 100
 GRADIENT_SCOPE = re.compile(r"(^|/)(gradient_tape|gradients(_\d+)?)/")
 _BOOKKEEPING = ("ZerosLike", "OnesLike", "Shape", "TensorListPushBack", "OptionalFromValue")
 """A gradient adds such readers to tensors that the user's code has no further use for."""
@@ -84,14 +85,17 @@ class Lines:
         """Yields each run of a statement that binds names, with the ops that it made."""
         ops = [op for op in graph.get_operations() if op.type != "Placeholder"]
         running: list[tuple[Statement, int]] = []
-        is_in_gradient = False
+        stack: list[Statement] = []
+        scope, alike = "", 0
         for index, op in enumerate([*ops, None]):
-            # The ops of a backward pass all come from one line, and reading a stack is slow.
-            was_in_gradient = is_in_gradient
-            is_in_gradient = op is not None and op.name.startswith("gradient_tape/")
-            if was_in_gradient and is_in_gradient:
+            # Reading a stack is slow. A backward pass comes from one line, and so does a long run
+            # of one name scope that binds nothing, such as an optimizer's.
+            last_scope, scope = scope, op.name.rpartition("/")[0].partition("/")[0] if op else ""
+            is_idle = alike > MIN_RUN and index % MIN_RUN and not any(s.names for s in stack)
+            if scope and scope == last_scope and (scope == "gradient_tape" or is_idle):
                 continue
-            stack = [] if op is None else self._stack(op)
+            last_stack, stack = stack, [] if op is None else self._stack(op)
+            alike = alike + 1 if stack == last_stack else 0
             same = 0
             while same < min(len(stack), len(running)) and running[same][0] == stack[same]:
                 same += 1

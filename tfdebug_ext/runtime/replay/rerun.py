@@ -172,9 +172,9 @@ class Rerun(Interpreter):
         values = dict(zip(map(id, graph.inputs), inputs, strict=False))
         for tensor, value in zip(graph.inputs, inputs, strict=False):
             self.bind(tensor, value)
-        plan = self._plan(graph, None)[0]
+        plan = self.steps(graph)
         last_uses = self._last_uses.get(id(graph)) or self._find_last_uses(graph, plan)
-        for op, _ in plan:
+        for op in plan:
             results = self.step(op, [values.get(id(tensor)) for tensor in op.inputs])
             for tensor, value in zip(op.outputs, results, strict=True):
                 values[id(tensor)] = value
@@ -183,8 +183,12 @@ class Rerun(Interpreter):
                 values.pop(key, None)
         return [values.get(id(tensor)) for tensor in graph.outputs]
 
+    def steps(self, graph: Any) -> Sequence[Any]:
+        """Returns the ops to run, in order."""
+        return [op for op, _ in self._plan(graph, None)[0]]
+
     def _find_last_uses(self, graph: Any, plan: Sequence[Any]) -> dict[int, list[int]]:
-        readers = {id(t): id(op) for op, _ in plan for t in (*op.outputs, *op.inputs)}
+        readers = {id(t): id(op) for op in plan for t in (*op.outputs, *op.inputs)}
         for tensor in graph.outputs:
             readers.pop(id(tensor), None)
         found = self._last_uses[id(graph)] = {}
