@@ -195,7 +195,7 @@ def test_a_failed_trace_shows_shapes_and_dtypes(nb):
             wide = tf.concat([x, x], 1)
             return wide @ x
         mix(tf.ones((2, 3)))""")
-    row = nb.run("%tfcheck values").report.values[-1]
+    row = rows(nb.run("%tfcheck values"))[4, "wide"]
     assert (row.name, row.dtype, row.shape, row.nan) == ("wide", "float32", (2, 6), None)
 
 
@@ -253,11 +253,11 @@ def test_the_debugger_steps_through_the_call_and_puts_the_state_back(nb, under_f
     assert nb.value(state) == before and not nb.value("tf.config.functions_run_eagerly()")
 
 
-def test_the_calls_keep_no_model_alive(nb):
-    nb.check(LAYER + "model.compile('sgd', cost)\nmodel.fit(X, X[:, :1], 8, verbose=0);")
-    nb.run("import gc, weakref\nkernel = weakref.ref(model.weights[0].value.handle)")
-    nb.run("del model\nkeras.backend.clear_session()\ngc.collect()")
-    assert nb.value("kernel() is None")
+def test_the_calls_keep_no_variable_alive(nb):
+    nb.check(STEP + "step(x);")
+    nb.run("import gc, weakref\nhandle = weakref.ref(w.handle)")
+    nb.run("del step, w\ngc.collect()\ngc.collect()")
+    assert nb.value("handle() is None")
     assert "no longer in memory" in nb.attempt("%tfcheck values").error
 
 

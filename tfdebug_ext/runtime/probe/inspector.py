@@ -175,7 +175,7 @@ class Inspector:
         is_real = True
         try:
             outputs = replay.call(call, rerun.state_before(call, graphs, until))
-            is_real = bool(call.error) or rerun.agrees(call, replay, outputs)
+            is_real = bool(call.error) or rerun.agrees(call, replay, outputs, graphs)
         except Raised:
             notes.append(f"The call stopped after these lines: {call.error}")
         except OutOfSteps:

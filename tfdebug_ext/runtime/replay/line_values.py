@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -109,7 +109,7 @@ class Collector(Rerun):
                 self._parameters[id(tensor)] = [Binding(Statement(frame, ()), label, tensor, True)]
 
     def run_only_what_is_shown(self, graph: Any) -> None:
-        """Leaves out of a call's own graph what no row and no result needs, such as an optimizer."""
+        """Leaves out of a call's own graph what no row or result needs, such as an optimizer."""
         shown, gradients = self._lines.bindings(graph), tensor_notes.of(graph).gradients
         wanted = [binding.tensor for own in shown.values() for binding in own]
         keys = (gradients.get(tensor.name) for tensor in list(wanted))

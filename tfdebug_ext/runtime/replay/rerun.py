@@ -383,7 +383,7 @@ def state_before(call: Call, graphs: Graphs, until: float) -> State:
     return next(state for each, state in play(window, graphs, until) if each is call)
 
 
-def agrees(call: Call, rerun: Rerun, outputs: Values) -> bool:
+def agrees(call: Call, rerun: Rerun, outputs: Values, graphs: Graphs) -> bool:
     """Does a replay give the real call's results, as far as it claims to?"""
     graph, real = concrete_of(call).graph, results_of(call)
     if isinstance(call.outputs, tf.experimental.Optional) and real:
@@ -394,7 +394,7 @@ def agrees(call: Call, rerun: Rerun, outputs: Values) -> bool:
             output_types=[value.dtype for value in real],
             output_shapes=[value.shape for value in real],
         )
-    dtypes = {t.dtype.name for op in graph.get_operations() for t in op.outputs[:1]}
+    dtypes = {t.dtype for _, node in graphs.plain(id(graph)).walk() for t in node.outputs}
     relative = 10 * closeness.tolerance(dtypes, across_xla=True)
     for ours, theirs in zip(outputs, real, strict=False):
         if ours is None or rerun.drawn.get(ours) or not closeness.is_inexact(theirs):
