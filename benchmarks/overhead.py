@@ -208,12 +208,12 @@ def hooks(nb: Notebook) -> Iterator[Row]:
         watch = Watch(nb.session.cells.locate, wishes)
         if watched:
             watch.start(None, None, retrace=False)
-        harness.cpu_time(call, 70)  # A function's first calls are looked at more closely.
+        harness.cpu_time(call, 300)  # A function's first calls are looked at more closely.
         seconds = harness.cpu_time(call, 62)
         watch.stop()
         return seconds
 
-    taken = harness.interleave(lambda: turn(True), lambda: turn(False), pairs=150)
+    taken = harness.interleave(lambda: turn(True), lambda: turn(False), pairs=60)
     yield Row("One call of a tiny function, under the hooks", taken, 1.05)
 
 

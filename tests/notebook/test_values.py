@@ -253,6 +253,19 @@ def test_the_debugger_steps_through_the_call_and_puts_the_state_back(nb, under_f
     assert nb.value(state) == before and not nb.value("tf.config.functions_run_eagerly()")
 
 
+def test_only_so_much_is_kept_of_large_calls(nb):
+    nb.check("""
+        import psutil
+        @tf.function
+        def total(x):
+            return tf.reduce_sum(x)
+        before = psutil.Process().memory_info().rss
+        for n in range(400): total(tf.fill((2**21,), float(n)))
+        grown = psutil.Process().memory_info().rss - before""")
+    assert nb.value("grown") < 2**30  # The arguments come to more than 3 GB.
+    assert nb.value("float(value('x')[0])") == 399
+
+
 def test_the_calls_keep_no_variable_alive(nb):
     nb.check(STEP + "step(x);")
     nb.run("import gc, weakref\nhandle = weakref.ref(w.handle)")

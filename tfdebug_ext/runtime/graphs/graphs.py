@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 import tensorflow as tf
+from tensorflow.python.eager import context, execute
 from tensorflow.python.eager import record as tape_record
 from tensorflow.python.ops import handle_data_util
 
@@ -149,6 +150,21 @@ def read_variable(handle: Any, dtype: Any) -> Any:
             return on_host(tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype))
     except tf.errors.OpError:
         return None
+
+
+def read_variables(held: Sequence[tuple[Any, Any]]) -> list[Any]:
+    """Returns the value of each handle and dtype. On a CPU, that copies nothing."""
+    if not held:
+        return []
+    handles, dtypes = [handle for handle, _ in held], [dtype._type_enum for _, dtype in held]
+    try:
+        attributes = ("N", len(held), "dtypes", dtypes)
+        read = execute.quick_execute(
+            b"_ReadVariablesOp", len(held), handles, attributes, context.context()
+        )
+    except tf.errors.OpError:  # They are on several devices, or one has no value yet.
+        return [read_variable(handle, dtype) for handle, dtype in held]
+    return list(read) if "CPU" in read[0].backing_device else list(map(on_host, read))
 
 
 def is_draw(op: Any) -> bool:

@@ -15,7 +15,8 @@ from tensorflow.python.framework import ops
 
 from tfdebug_ext.model.values import BadData, BadOp, FailedMask, NotFinite, NoValues, Operand
 from tfdebug_ext.runtime.graphs import errors
-from tfdebug_ext.runtime.graphs.graphs import Graphs
+from tfdebug_ext.runtime.graphs.finite import count_bad
+from tfdebug_ext.runtime.graphs.graphs import Graphs, read_variables
 from tfdebug_ext.runtime.objects import heap
 from tfdebug_ext.runtime.probe.forward_ops import (
     ForwardRun,
@@ -25,8 +26,8 @@ from tfdebug_ext.runtime.probe.forward_ops import (
 )
 from tfdebug_ext.runtime.probe.origins import Origins
 from tfdebug_ext.runtime.record import recorded_calls
-from tfdebug_ext.runtime.record.history import Call, count_bad, read_variables
 from tfdebug_ext.runtime.record.recording import Recording
+from tfdebug_ext.runtime.record.windows import Call
 from tfdebug_ext.runtime.replay import collecting, good_weights, pipeline, rerun
 from tfdebug_ext.runtime.replay.blame import ELEMENTWISE, Origin, Tracker
 from tfdebug_ext.runtime.replay.good_weights import GoodWeights
@@ -69,7 +70,7 @@ class FirstNan:
             stopped=stopped,
         )
         names = {id(handle): path for path, handle in collecting.handles(self._namespace).items()}
-        good = good_weights.find(incidents, self._history.suspects)
+        good = good_weights.find(incidents, self._history.kept.suspects)
         if good or any(each.harms == "variables" for each in incidents):
             found = self._with_variables(replace(found, harms="variables"), good, names)
         with quietly(), contextlib.suppress(OutOfSteps):

@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfdebug_ext.model.reachable import reachable
+from tfdebug_ext.runtime.graphs.finite import count_bad
 from tfdebug_ext.runtime.graphs.graphs import Graphs, ancestors
 from tfdebug_ext.runtime.probe.origins import Origins
-from tfdebug_ext.runtime.record.history import count_bad
 from tfdebug_ext.runtime.replay.blame import ELEMENTWISE
 from tfdebug_ext.runtime.replay.interpreter import Values
 from tfdebug_ext.runtime.replay.line_values import as_real

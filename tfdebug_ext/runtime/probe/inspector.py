@@ -14,11 +14,12 @@ import tensorflow as tf
 from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.values import CallValues, NoValues
 from tfdebug_ext.model.words import names
+from tfdebug_ext.runtime.graphs.finite import count_bad, is_worse
 from tfdebug_ext.runtime.graphs.graphs import Graphs, read_variable
 from tfdebug_ext.runtime.probe.watch_values import Wishes
 from tfdebug_ext.runtime.record.batches import GuessedBatches
-from tfdebug_ext.runtime.record.history import Call, count_bad, is_worse, results_of
 from tfdebug_ext.runtime.record.recording import Recording, definition
+from tfdebug_ext.runtime.record.windows import Call, results_of
 from tfdebug_ext.runtime.replay import (
     closeness,
     collecting,
@@ -60,7 +61,7 @@ class Inspector:
         first = next((each for each in incidents if each.is_grave), next(iter(incidents), None))
         self._bad = first.call if first else None
         self._bad_seed = first.seed if first and first.origin else None
-        good = good_weights.find(incidents, self._history.suspects)
+        good = good_weights.find(incidents, self._history.kept.suspects)
         self.good_step = good.step if good else None
         self._good = good.values if good else {}
         self._held: list[Any] = list(self._history.data.datasets)
@@ -82,7 +83,7 @@ class Inspector:
         return _Unfinished(name, self._history.counts[name] + 1, list(map(weakref.ref, graphs)))
 
     def __bool__(self) -> bool:
-        return bool(self._history.windows or self._mapped or self._unfinished)
+        return bool(self._history.kept.all() or self._mapped or self._unfinished)
 
     def loosen(self) -> None:
         self._held = []

@@ -11,9 +11,10 @@ from functools import cached_property
 from tfdebug_ext.model.values import Difference, NoValues, Reader
 from tfdebug_ext.model.words import count
 from tfdebug_ext.runtime.graphs.graphs import Graphs
-from tfdebug_ext.runtime.record.history import Call, NotFiniteError
+from tfdebug_ext.runtime.record.history import NotFiniteError
 from tfdebug_ext.runtime.record.hooks import Hooks, Veto
 from tfdebug_ext.runtime.record.recording import Recording, definition
+from tfdebug_ext.runtime.record.windows import Call
 from tfdebug_ext.runtime.replay import eager
 from tfdebug_ext.runtime.replay.incidents import Incident, Judge
 from tfdebug_ext.runtime.replay.interpreter import OutOfSteps
@@ -108,7 +109,7 @@ class ValueWatcher:
         """Once the run has ended: the harmful calls, up to one that harms a variable."""
         self._is_over = True
         found: list[Incident] = []
-        for window in self._history.suspects:
+        for window in self._history.kept.suspects:
             found += self._judge.incidents(window)
             if any(incident.harms == "variables" for incident in found):
                 break

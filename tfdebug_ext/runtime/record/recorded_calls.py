@@ -8,7 +8,7 @@ from __future__ import annotations
 import time
 import weakref
 from collections import Counter
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from collections.abc import Collection, Generator, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -165,17 +165,9 @@ class CallRecorder:
     def counts(self) -> Counter[str]:
         return Counter({name: log.finished for name, log in self.logs.items() if log.finished})
 
-    def routine(self, log: CallLog, concrete: Any, inputs: Any) -> Callable[[Any], None] | None:
-        """For a call of a hot function. Returns what to tell its result, or None to record it."""
-        if self._padding or log.finished + 1 in log.wanted:
-            return None
-        log.latest = None
-
-        def finished(result: Any) -> None:
-            log.finished += 1
-            log.latest = concrete, inputs, result
-
-        return finished
+    def is_routine(self, log: CallLog) -> bool:
+        """Is it enough to count a hot function's next call, and to note it as the latest?"""
+        return not (self._padding or log.finished + 1 in log.wanted)
 
     def record(
         self, concrete: Any, inputs: Any, captured: Any, ordinal: int, compiles: bool

@@ -19,10 +19,11 @@ from tfdebug_ext.runtime.graphs import stacks
 from tfdebug_ext.runtime.objects import symbols
 from tfdebug_ext.runtime.objects.callables import keras_step
 from tfdebug_ext.runtime.record.frames import FrameLog
-from tfdebug_ext.runtime.record.history import History, Traced
+from tfdebug_ext.runtime.record.history import History
 from tfdebug_ext.runtime.record.python_records import PythonRecord, SaveRecord
 from tfdebug_ext.runtime.record.recorded_calls import CallLog, CallRecorder, RecordedCall
 from tfdebug_ext.runtime.record.watch_files import FileWatcher
+from tfdebug_ext.runtime.record.windows import Traced
 
 MAX_TRACES = 300
 MAX_FAILURES = 50

@@ -165,24 +165,24 @@ class FunctionWatcher:
             return None
         if calls % THINNED == 0 or recording.tracing:
             return None
+        if not context.executing_eagerly():
+            return None
         shapes = tuple([t._shape_tuple() for t in tensor_inputs if type(t) is ops.EagerTensor])
         if root.compiled or root.compiled_inside:
             if shapes not in root.first_calls:
                 return None
         elif shapes not in root.log.shapes and len(root.log.kept) < MAX_CALLS:
             return None
-        history, trace = recording.history, root.in_history
-        if history.after_call or trace is None or not context.executing_eagerly():
+        history, trace, log = recording.history, root.in_history, root.log
+        if history.after_call or trace is None or not recording.calls.is_routine(log):
             return None
-        if not (counted := recording.calls.routine(root.log, concrete, tensor_inputs)):
+        if (call := history.routine(trace, tensor_inputs)) is None:
             return None
-        root.calls, root.python.calls = root.calls + 1, calls
-        if (call := history.begin(trace, tensor_inputs, captured_inputs)) is None:
-            return counted
+        root.calls, root.python.calls, log.latest = root.calls + 1, calls, None
 
         def finished(result: Any) -> None:
-            counted(result)
-            history.end(call, result)
+            log.finished += 1
+            log.latest, call.outputs = (concrete, tensor_inputs, result), result
 
         return finished
 

@@ -15,8 +15,8 @@ import tensorflow as tf
 from tensorflow.python.framework import ops
 
 from tfdebug_ext.model.values import Cause
+from tfdebug_ext.runtime.graphs.finite import count_bad
 from tfdebug_ext.runtime.graphs.graphs import Graphs
-from tfdebug_ext.runtime.record.history import count_bad
 from tfdebug_ext.runtime.replay.interpreter import Values
 from tfdebug_ext.runtime.replay.line_values import as_real
 from tfdebug_ext.runtime.replay.lines import GRADIENT_SCOPE

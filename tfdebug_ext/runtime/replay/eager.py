@@ -18,11 +18,12 @@ from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.values import RETURN, Difference, NoValues, Statement
 from tfdebug_ext.model.words import listing
 from tfdebug_ext.runtime.graphs import errors
-from tfdebug_ext.runtime.graphs.graphs import Graphs
+from tfdebug_ext.runtime.graphs.graphs import Graphs, read_variables
 from tfdebug_ext.runtime.record import watch_files
-from tfdebug_ext.runtime.record.history import Call, History, read_variables
+from tfdebug_ext.runtime.record.history import History
 from tfdebug_ext.runtime.record.hooks import Hooks, Veto
 from tfdebug_ext.runtime.record.recorded_calls import tensors_in
+from tfdebug_ext.runtime.record.windows import Call
 from tfdebug_ext.runtime.replay import closeness, rerun
 from tfdebug_ext.runtime.replay.interpreter import quietly
 from tfdebug_ext.runtime.replay.line_values import ENDS, Collector, Seen

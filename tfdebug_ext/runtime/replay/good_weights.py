@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tfdebug_ext.model.values import KERAS_STEPS
+from tfdebug_ext.runtime.graphs.finite import count_bad
 from tfdebug_ext.runtime.record.batches import Batches
-from tfdebug_ext.runtime.record.history import Window, count_bad
+from tfdebug_ext.runtime.record.windows import Window
 from tfdebug_ext.runtime.replay.incidents import Incident
 
 

@@ -11,9 +11,10 @@ from typing import Any, Literal
 import tensorflow as tf
 
 from tfdebug_ext.model.values import KERAS_STEPS, NoValues
+from tfdebug_ext.runtime.graphs.finite import count_bad, is_worse
 from tfdebug_ext.runtime.graphs.graphs import Graphs
 from tfdebug_ext.runtime.record.batches import Batches
-from tfdebug_ext.runtime.record.history import Call, Window, count_bad, is_worse, results_of
+from tfdebug_ext.runtime.record.windows import Call, Window, results_of
 from tfdebug_ext.runtime.replay import rerun
 from tfdebug_ext.runtime.replay.blame import Origin, Tracker
 from tfdebug_ext.runtime.replay.interpreter import OutOfSteps, quietly

@@ -14,9 +14,9 @@ from tensorflow.python.util import nest
 
 from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.values import RETURN, LineValue, Statement
+from tfdebug_ext.runtime.graphs.finite import count_bad
 from tfdebug_ext.runtime.graphs.graphs import Graphs, is_draw
 from tfdebug_ext.runtime.record import recorded_calls, tensor_notes
-from tfdebug_ext.runtime.record.history import count_bad
 from tfdebug_ext.runtime.replay import closeness, streams
 from tfdebug_ext.runtime.replay.interpreter import OutOfSteps, Values
 from tfdebug_ext.runtime.replay.lines import Binding, Lines

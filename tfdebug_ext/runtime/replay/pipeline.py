@@ -20,7 +20,7 @@ from tfdebug_ext.model.source import Frame, Locate
 from tfdebug_ext.model.values import NoValues
 from tfdebug_ext.runtime.graphs.graphs import held_type, read_variable
 from tfdebug_ext.runtime.objects import symbols
-from tfdebug_ext.runtime.record.history import Handle
+from tfdebug_ext.runtime.record.windows import Handle
 from tfdebug_ext.runtime.replay.interpreter import Values
 from tfdebug_ext.runtime.replay.rerun import Rerun, State
 

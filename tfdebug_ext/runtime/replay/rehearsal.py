@@ -14,7 +14,8 @@ from tensorflow.python.data.util import structure
 from tfdebug_ext.model.values import NoValues
 from tfdebug_ext.runtime.graphs.graphs import Graphs, read_variable
 from tfdebug_ext.runtime.record.batches import Batches
-from tfdebug_ext.runtime.record.history import Call, Handle, History
+from tfdebug_ext.runtime.record.history import History
+from tfdebug_ext.runtime.record.windows import Call, Handle
 from tfdebug_ext.runtime.replay import rerun
 from tfdebug_ext.runtime.replay.rerun import State
 from tfdebug_ext.runtime.state.transaction import Transaction

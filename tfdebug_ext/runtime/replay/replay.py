@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from tfdebug_ext.model.probe import Divergence, Replay
 from tfdebug_ext.runtime.graphs import errors
+from tfdebug_ext.runtime.graphs.finite import count_bad
 from tfdebug_ext.runtime.graphs.graphs import Graphs, held_type, input_values, read_variable
-from tfdebug_ext.runtime.record.history import count_bad
 from tfdebug_ext.runtime.record.recorded_calls import RecordedCall
 from tfdebug_ext.runtime.record.recording import Root
 from tfdebug_ext.runtime.replay import closeness

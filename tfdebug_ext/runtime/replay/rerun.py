@@ -13,9 +13,9 @@ import tensorflow as tf
 
 from tfdebug_ext.model.graph import LOOP_OPS
 from tfdebug_ext.model.values import NoValues
-from tfdebug_ext.runtime.graphs.graphs import Graphs, attribute, is_draw
+from tfdebug_ext.runtime.graphs.graphs import Graphs, attribute, is_draw, read_variables
 from tfdebug_ext.runtime.record.batches import Batches, GuessedBatches
-from tfdebug_ext.runtime.record.history import Call, Handle, Window, read_variables, results_of
+from tfdebug_ext.runtime.record.windows import Call, Handle, Window, results_of
 from tfdebug_ext.runtime.replay import as_xla, closeness, draws, streams
 from tfdebug_ext.runtime.replay.interpreter import (
     Check,
