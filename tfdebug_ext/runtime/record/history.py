@@ -37,7 +37,9 @@ from tfdebug_ext.runtime.record.windows import (
 
 WINDOW_CALLS = 400
 TIME_SHARE = 0.01
-FREE_SECONDS = 0.01
+FREE_SECONDS = 0.02
+SECONDS_FOR_A_WINDOW = 1e-3
+"""What is not timed: the bookkeeping, and the slower way that its first call takes."""
 SECONDS_TO_COPY_A_BYTE = 3e-10
 """A variable is copied when it is first written after a checkpoint."""
 SMALL_ELEMENTS = 64
@@ -253,7 +255,7 @@ class History:
         if is_news:
             self._told |= signs
         self.kept.add(window, is_news)
-        self._due = max(self._due, began - FREE_SECONDS / TIME_SHARE) + (cost + 1e-4) / TIME_SHARE
+        self._due = max(self._due, began - FREE_SECONDS / TIME_SHARE) + (cost + SECONDS_FOR_A_WINDOW) / TIME_SHARE
         self._start_window()
         return window if is_news else None
 
