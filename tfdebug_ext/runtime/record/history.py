@@ -255,7 +255,10 @@ class History:
         if is_news:
             self._told |= signs
         self.kept.add(window, is_news)
-        self._due = max(self._due, began - FREE_SECONDS / TIME_SHARE) + (cost + SECONDS_FOR_A_WINDOW) / TIME_SHARE
+        self._due = (
+            max(self._due, began - FREE_SECONDS / TIME_SHARE)
+            + (cost + SECONDS_FOR_A_WINDOW) / TIME_SHARE
+        )
         self._start_window()
         return window if is_news else None
 
