@@ -105,3 +105,22 @@ def test_fix_rewrites_the_cell_in_classic_notebook(tmp_path):
         expect(page.get_by_text("heads: [[0, 0]]")).to_be_visible()
         expect(page.get_by_text("error[unsupported-op]", exact=True)).to_be_visible()
         expect(page.get_by_text("same results, largest difference")).to_be_visible()
+
+
+def test_the_buttons_show_values_and_restore_weights(tmp_path):
+    (tmp_path / "notebooks").mkdir()
+    cell = """%%tfcheck
+w = tf.Variable(1.0)
+@tf.function
+def step():
+    root = tf.sqrt(w)
+    w.assign(root - 1)
+for _ in range(4):
+    step()"""
+    write_notebook(tmp_path / "notebooks" / "nan.ipynb", [SETUP, cell])
+    with lab.server(tmp_path, classic=True) as address, lab.browser() as browser:
+        page = open_notebook(browser, address, "nan.ipynb")
+        page.get_by_role("button", name="Show values").click()
+        expect(page.get_by_text("root: float32 NaN")).to_be_visible()
+        page.get_by_role("button", name="Restore the weights from before step 3").click()
+        expect(page.get_by_text("Restored 1 variable")).to_be_visible()

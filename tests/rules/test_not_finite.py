@@ -302,6 +302,31 @@ def test_weights_that_an_optimizer_outside_the_function_spoils(nb):
     assert nb.value("bool(np.isfinite(w).all())")
 
 
+def test_weights_under_a_mirrored_strategy(new_notebook):
+    nb = new_notebook()
+    nb.run("""
+        import keras, numpy as np, tensorflow as tf
+        parts = [tf.config.LogicalDeviceConfiguration()] * 2
+        tf.config.set_logical_device_configuration(tf.config.list_physical_devices("CPU")[0], parts)
+    """)
+    ran = nb.check("""
+        def cost(truth, guess):
+            return tf.sqrt(truth - guess)
+        strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
+        with strategy.scope():
+            model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(1)])
+            model.compile("sgd", cost)
+            model.optimizer.build(model.trainable_weights)
+        def learn(x):
+            with tf.GradientTape() as tape:
+                loss = cost(-9.0, model(x))
+            model.optimizer.apply(tape.gradient(loss, model.trainable_weights))
+        tf.function(lambda x: strategy.run(learn, (x,)))(tf.ones((4, 3)))""")
+    assert only(ran).message == "`tf.sqrt` gives NaN, and training turns NaN at step 1"
+    nb.run("%tfcheck restore")
+    assert nb.value("all(np.isfinite(w).all() for w in model.get_weights())")
+
+
 def test_divergence_points_at_the_optimizer(nb):
     finding = only(
         nb.check(

@@ -168,7 +168,7 @@ def _spread(found: NotFinite) -> str:
         words = first.strip()
     if found.good_step:
         words += f" `%tfcheck restore` gives back the values from before step {found.good_step:,}."
-    return words
+    return words.strip()
 
 
 def _from_op(finding: Finding, found: NotFinite, op: BadOp, trace: Trace, probe: Probe) -> Finding:

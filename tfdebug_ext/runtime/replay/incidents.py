@@ -136,6 +136,10 @@ class Judge:
                 if key in window.harmed and is_worse(state.values[key], after.values[key])
             ]
             reached = list(_reached(call, state, tracker, variables, outputs))
+            # A replay loses the weights at a collective op, but has seen their gradient go bad.
+            lost = [key for key in sorted(window.harmed) if after.values.get(key, 0) is None]
+            if lost and (bad := next((o for o in tracker.origins if o.reaches_gradient), None)):
+                variables, reached = [*lost, *variables], [("variables", bad, bad.is_nan)]
             for reaches, origin, is_nan in reached:
                 if harms := _harm(reaches, origin, is_nan, call):
                     return Incident(call, harms, is_nan, state, origin, tracker, seed, variables)
