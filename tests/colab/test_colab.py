@@ -91,7 +91,8 @@ def test_the_quick_start_from_installing_to_undoing(tmp_path, runtime):
         page.get_by_role("button", name="Re-run on GPU").click()
         advice = page.get_by_text("Runtime > Change runtime type")
         expect(advice.or_(page.get_by_text("ran on GPU"))).to_be_visible()
-        page.get_by_role("button", name="Undo").click()
+        # The run on the GPU has an Undo of its own, below that of the fix.
+        page.get_by_role("button", name="Undo").last.click()
         expect(page.get_by_text("Undone:")).to_be_visible()
 
 
