@@ -13,8 +13,9 @@ import signal
 import textwrap
 from dataclasses import dataclass
 
-import tfdebug_ext
 from support import workers
+
+import tfdebug_ext
 
 CELL_SECONDS = 300
 CONTEXT = multiprocessing.get_context("forkserver")

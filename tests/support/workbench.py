@@ -5,7 +5,6 @@ import re
 
 import nbformat
 from playwright.sync_api import expect
-
 from support.lab import PATIENCE_MS
 
 KERNELSPEC = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}

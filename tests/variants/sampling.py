@@ -6,7 +6,6 @@ from fnmatch import fnmatch
 from random import Random
 
 from support.cases import read_cases
-
 from variants.variations import KINDS
 
 

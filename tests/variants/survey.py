@@ -11,7 +11,6 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from support.notebook import Notebook
-
 from variants.outcomes import VERDICTS, Outcome, judge
 from variants.sampling import variants
 from variants.variations import KINDS

@@ -4,7 +4,6 @@ from random import Random
 
 import pytest
 from support.cases import Case
-
 from variants.outcomes import judge
 from variants.sampling import variants
 from variants.variations import library_keywords

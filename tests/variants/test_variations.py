@@ -5,7 +5,6 @@ from random import Random
 
 import pytest
 from support.cases import Case
-
 from variants import variations
 from variants.program import WORDS
 from variants.sampling import variants
