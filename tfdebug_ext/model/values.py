@@ -79,6 +79,7 @@ class Operand:
     """The one that gave the first bad result, where the op works element by element."""
 
 
+Harm = Literal["variables", "gradient", "scalar", "result"]
 Cause = Literal["op", "constant", "argument", "variable", "unknown"]
 
 
@@ -135,7 +136,7 @@ class NotFinite:
     called_from: Stack
     cause: Cause
     is_nan: bool
-    harms: Literal["variables", "gradient", "scalar", "result"]
+    harms: Harm
     element: int = 0
     """Of the dataset that the call loops over, from 1."""
     learns: bool = False

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal
 
 import tensorflow as tf
 from tensorflow.python.eager import context, execute
 from tensorflow.python.eager import record as tape_record
+from tensorflow.python.framework import ops
 from tensorflow.python.ops import handle_data_util
 
 from tfdebug_ext.model.graph import Body, Graph, Node, NodeRef, Port, TensorType
@@ -143,6 +144,12 @@ def on_host(tensor: Any) -> Any:
         return tf.raw_ops.Identity(input=tensor)
 
 
+def bytes_of(tensors: Iterable[Any]) -> int:
+    """Counts only the eager tensors among them."""
+    eager = (tensor for tensor in tensors if type(tensor) is ops.EagerTensor)
+    return sum(tensor._num_elements() * (tensor.dtype.size or 8) for tensor in eager)
+
+
 def read_variable(handle: Any, dtype: Any) -> Any:
     """Returns its value in host memory, or None for a variable that never got one."""
     try:
@@ -172,10 +179,16 @@ def is_draw(op: Any) -> bool:
     return bool(_DRAWS.search(op.type) and op._is_stateful)
 
 
+def kinds_and_names(graph: Any) -> Iterator[tuple[str, str]]:
+    """Yields those of each op in a graph and in the functions that it calls."""
+    yield from ((op.type, op.name) for op in graph.get_operations())
+    for function in graph._functions.values():
+        yield from ((node.op, node.name) for node in function.cached_definition.node_def)
+
+
 def has_random_ops(graph: Any) -> bool:
     """Stateless ones count too."""
-    inner = (node.op for f in graph._functions.values() for node in f.cached_definition.node_def)
-    return any(map(_DRAWS.search, (*(op.type for op in graph.get_operations()), *inner)))
+    return any(_DRAWS.search(kind) for kind, _ in kinds_and_names(graph))
 
 
 def draws_in(graph: Any) -> list[Any]:

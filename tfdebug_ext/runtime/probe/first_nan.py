@@ -31,7 +31,7 @@ from tfdebug_ext.runtime.record.windows import Call
 from tfdebug_ext.runtime.replay import collecting, good_weights, pipeline, rerun
 from tfdebug_ext.runtime.replay.blame import ELEMENTWISE, Origin, Tracker
 from tfdebug_ext.runtime.replay.good_weights import GoodWeights
-from tfdebug_ext.runtime.replay.incidents import Incident
+from tfdebug_ext.runtime.replay.incidents import Incident, gravest
 from tfdebug_ext.runtime.replay.interpreter import OutOfSteps, Values, quietly
 from tfdebug_ext.runtime.replay.line_values import as_real, figures
 from tfdebug_ext.runtime.replay.lines import GRADIENT_SCOPE
@@ -52,9 +52,8 @@ class FirstNan:
 
     def describe(self, incidents: Sequence[Incident], stopped: bool) -> NotFinite | None:
         """`incidents` are the run's, oldest first."""
-        if not incidents:
+        if (first := gravest(incidents)) is None:
             return None
-        first = next((each for each in incidents if each.is_grave), incidents[0])
         call, origin = first.call, first.origin
         found = NotFinite(
             function=call.trace.key,

@@ -14,6 +14,7 @@ import tensorflow as tf
 from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.values import CallValues, NoValues
 from tfdebug_ext.model.words import names
+from tfdebug_ext.runtime.graphs import stacks
 from tfdebug_ext.runtime.graphs.finite import count_bad, is_worse
 from tfdebug_ext.runtime.graphs.graphs import Graphs, read_variable
 from tfdebug_ext.runtime.probe.watch_values import Wishes
@@ -28,7 +29,7 @@ from tfdebug_ext.runtime.replay import (
     pipeline,
     rerun,
 )
-from tfdebug_ext.runtime.replay.incidents import Incident
+from tfdebug_ext.runtime.replay.incidents import Incident, gravest
 from tfdebug_ext.runtime.replay.interpreter import OutOfSteps, quietly
 from tfdebug_ext.runtime.replay.line_values import Collector, Raised
 from tfdebug_ext.runtime.replay.lines import Lines
@@ -58,7 +59,7 @@ class Inspector:
 
     def __init__(self, recording: Recording, incidents: Sequence[Incident], wishes: Wishes) -> None:
         self._history, self._locate, self._wishes = recording.history, recording.locate, wishes
-        first = next((each for each in incidents if each.is_grave), next(iter(incidents), None))
+        first = gravest(incidents)
         self._bad = first.call if first else None
         self._bad_seed = first.seed if first and first.origin else None
         good = good_weights.find(incidents, self._history.kept.suspects)
@@ -167,7 +168,7 @@ class Inspector:
         replay.stops_at_error = call.error is not None
         if frame := definition(call.trace.options, self._locate):
             replay.name_parameters(concrete, _header(frame))
-        elif frame := next(reversed(self._user_stack(call)), None):
+        elif frame := next(reversed(stacks.user_stack(call.trace.stack, self._locate)), None):
             replay.name_parameters(concrete, frame)
             replay.name_results(concrete, frame)
         if not call.error:
@@ -187,10 +188,6 @@ class Inspector:
         if window and window.batches and replay.batch > 1:
             notes.append("One call takes several batches here. Each is an iteration.")
         return _shown(name, call.number, replay, notes, "" if is_real else _DIFFERS)
-
-    def _user_stack(self, call: Call) -> list[Frame]:
-        frames = (self._locate(f.filename, f.lineno or 0, f.name) for f in call.trace.stack)
-        return [frame for frame in frames if frame]
 
     def _element(self, name: str, number: int, lines: Lines) -> Shown:
         if (stage := self._mapped[name]()) is None:

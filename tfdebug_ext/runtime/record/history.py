@@ -11,7 +11,7 @@ import itertools
 import time
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import tensorflow as tf
@@ -20,7 +20,7 @@ from tensorflow.python.framework import ops
 
 from tfdebug_ext.runtime.graphs import errors
 from tfdebug_ext.runtime.graphs.finite import count_bad, is_worse
-from tfdebug_ext.runtime.graphs.graphs import read_variables
+from tfdebug_ext.runtime.graphs.graphs import bytes_of, read_variables
 from tfdebug_ext.runtime.record.batches import DataWatcher, GuessedBatches, Source, Tap
 from tfdebug_ext.runtime.record.hooks import Hooks
 from tfdebug_ext.runtime.record.windows import (
@@ -28,11 +28,11 @@ from tfdebug_ext.runtime.record.windows import (
     UNFINISHED,
     WINDOW_BYTES,
     Call,
-    Handle,
     KeptWindows,
     Traced,
     Window,
     results_of,
+    with_handle,
 )
 
 WINDOW_CALLS = 400
@@ -57,11 +57,6 @@ _WRITERS = (
 
 class NotFiniteError(FloatingPointError):
     """Ends a cell at its first NaN, as `--nan` asks."""
-
-
-def _bytes(tensors: Iterable[Any]) -> int:
-    eager = (tensor for tensor in tensors if type(tensor) is ops.EagerTensor)
-    return sum(tensor._num_elements() * (tensor.dtype.size or 8) for tensor in eager)
 
 
 class History:
@@ -158,7 +153,7 @@ class History:
         self.counts[trace.name] += 1
         call = Call(trace, self.counts[trace.name], inputs, window)
         if not trace.is_plain:
-            call.inputs = list(map(self._detached, (*inputs, *captured)))
+            call.inputs = list(map(with_handle, (*inputs, *captured)))
         if source:
             self._draw_from(source, trace)
         if trace not in self._seen or not trace.is_plain:
@@ -173,7 +168,7 @@ class History:
         elif trace.is_sized and trace.largest_call:
             size = trace.largest_call
         else:
-            size = _bytes((*call.inputs, *tf.nest.flatten(result, expand_composites=True)))
+            size = bytes_of((*call.inputs, *tf.nest.flatten(result, expand_composites=True)))
             trace.largest_call = max(size, trace.largest_call)
         self._window.size += size
 
@@ -207,10 +202,6 @@ class History:
                 self._window.batches = GuessedBatches(source.dataset, source.calls, iterator)
         source.calls += 1
 
-    @staticmethod
-    def _detached(value: Any) -> Any:
-        return Handle(id(value), weakref.ref(value)) if value.dtype == tf.resource else value
-
     def _checkpoint(self, call: Call, inputs: list[Any]) -> None:
         began, held, written = _now(), self._held, self._written
         variables = {id(inputs[n]): (inputs[n], dtype) for n, dtype in call.trace.variables}
@@ -226,7 +217,7 @@ class History:
             call.before = dict(zip(fresh, read_variables(list(fresh.values())), strict=True))
             self.handles.update({key: weakref.ref(handle) for key, (handle, _) in fresh.items()})
         is_whole = len(fresh) == len(variables)
-        size = call.trace.variable_bytes if is_whole else _bytes(call.before.values())
+        size = call.trace.variable_bytes if is_whole else bytes_of(call.before.values())
         if written.isdisjoint(fresh):
             self._window.variable_bytes += size
             self._cost += _now() - began + size * SECONDS_TO_COPY_A_BYTE
@@ -269,7 +260,9 @@ class History:
             window.steps_before = self._steps[trace.name or ""]
             self._steps[trace.name or ""] += batches.count
             if not trace.largest_call and batches.count:
-                window.size = trace.largest_call = batches.count * _bytes(batches.tensors(0) or ())
+                window.size = trace.largest_call = batches.count * bytes_of(
+                    batches.tensors(0) or ()
+                )
 
     def _test_results(self, window: Window) -> Iterator[Any]:
         last = {call.trace: call for call in window.calls}

@@ -16,7 +16,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework import ops
 
-from tfdebug_ext.runtime.graphs.graphs import held_type, on_host, read_variable
+from tfdebug_ext.runtime.graphs.graphs import bytes_of, held_type, on_host, read_variable
 from tfdebug_ext.runtime.record.hooks import Ending, Watching
 
 MAX_BYTES = 512 * 2**20
@@ -121,11 +121,6 @@ def _on_host(tensors: Sequence[Any]) -> list[Any]:
     return [on_host(t) if type(t) is ops.EagerTensor else t for t in tensors]
 
 
-def _bytes(tensors: Sequence[Any]) -> int:
-    eager = (tensor for tensor in tensors if type(tensor) is ops.EagerTensor)
-    return sum(tensor._num_elements() * (tensor.dtype.size or 8) for tensor in eager)
-
-
 class CallLog:
     """The calls of all functions of one name."""
 
@@ -198,7 +193,7 @@ class CallRecorder:
         return call, ending, seconds
 
     def _begin(self, log: CallLog, number: int, concrete: Any, inputs: Any) -> RecordedCall | None:
-        if not self._fits(log, _bytes(inputs), share=1 if number == 1 else 2):
+        if not self._fits(log, bytes_of(inputs), share=1 if number == 1 else 2):
             return None
         held = _on_host(inputs)
         return RecordedCall(held, concrete.graph, (log.name, number), parameters(concrete, held))
@@ -221,7 +216,7 @@ class CallRecorder:
 
     def _end(self, log: CallLog, call: RecordedCall, result: Any) -> None:
         outputs = tensors_in(result)
-        if self._fits(log, _bytes(outputs), share=1 if call.id[1] == 1 else 2):
+        if self._fits(log, bytes_of(outputs), share=1 if call.id[1] == 1 else 2):
             call.outputs = _on_host(outputs)
         if call.has_all_weights:
             call.weights = [
@@ -248,7 +243,7 @@ class CallRecorder:
 
     def trace_raised(self, function: Any, args: Any, kwargs: Any) -> None:
         log = self.log(function._name)
-        if self._fits(log, _bytes(tf.nest.flatten((args, kwargs))), share=1):
+        if self._fits(log, bytes_of(tf.nest.flatten((args, kwargs))), share=1):
             self.unfinished = UnfinishedCall((log.name, log.finished + 1), function, args, kwargs)
 
     def padded_call(self, bucketed: Any, /, *args: Any, **kwargs: Any) -> Watching:

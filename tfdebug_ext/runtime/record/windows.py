@@ -30,6 +30,11 @@ class Handle:
     live: Callable[[], Any]
 
 
+def with_handle(value: Any) -> Any:
+    """Returns a `Handle` for a resource, and any other tensor as it is."""
+    return Handle(id(value), weakref.ref(value)) if value.dtype == tf.resource else value
+
+
 class Traced:
     """One trace of a function."""
 

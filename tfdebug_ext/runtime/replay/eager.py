@@ -120,16 +120,17 @@ def compare(
     results = tensors_in(result)
     if len(results) == len(tensors_in(rerun.concrete_of(call).structured_outputs)):
         pairs += [(a, b) for a, b in zip(outputs, results, strict=False) if not replay.drawn.get(a)]
-    dtypes = {seen.row.dtype for seen in replay.collected()}
+    collected = replay.collected()
+    dtypes = {seen.row.dtype for seen in collected}
     relative = closeness.tolerance({*dtypes, *(b.dtype.name for _, b in pairs)}, across_xla=True)
     outcome = next(filter(None, (_words(a, b, relative) for a, b in pairs)), None)
-    for seen, words in _differences(replay.collected(), tracer.bound, relative):
+    for seen, words in _differences(collected, tracer.bound, relative):
         if outcome or seen.binding.is_seen:
             frame, variable = seen.binding.statement.frame, seen.binding.name
             return Difference(call.trace.key, name, call.number, frame, variable, words)
     if outcome is None:
         return None
-    in_graph = {seen.binding.statement for seen in replay.collected()}
+    in_graph = {seen.binding.statement for seen in collected}
     missed = sorted(
         (runs[0].order, key) for key, runs in tracer.bound.items() if key[0] not in in_graph
     )

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import tensorflow as tf
 
-from tfdebug_ext.model.values import KERAS_STEPS, NoValues
+from tfdebug_ext.model.values import KERAS_STEPS, Harm, NoValues
 from tfdebug_ext.runtime.graphs.finite import count_bad, is_worse
-from tfdebug_ext.runtime.graphs.graphs import Graphs
+from tfdebug_ext.runtime.graphs.graphs import Graphs, kinds_and_names
 from tfdebug_ext.runtime.record.batches import Batches
 from tfdebug_ext.runtime.record.windows import Call, Window, results_of
 from tfdebug_ext.runtime.replay import rerun
@@ -24,7 +24,6 @@ from tfdebug_ext.runtime.replay.rerun import State
 OTHER_DRAWS = 30
 OTHER_DRAWS_SECONDS = 5
 _TESTS = re.compile("^Is(Finite|Nan)$")
-Harm = Literal["variables", "gradient", "scalar", "result"]
 
 
 @dataclass(eq=False)
@@ -53,6 +52,11 @@ class Incident:
             return self.call.number
         used = self.origin.batch if self.origin else 0
         return window.steps_before + max(used, (self.state.batch if self.state else 0) + 1)
+
+
+def gravest(incidents: Sequence[Incident]) -> Incident | None:
+    """Returns the one to tell of: the first that is grave, or else the first."""
+    return next((each for each in incidents if each.is_grave), next(iter(incidents), None))
 
 
 class Judge:
@@ -223,9 +227,7 @@ def _unexplained(window: Window, why: str) -> list[Incident]:
         if any(count_bad(value)[0] and value._num_elements() == 1 for value in results_of(call))
     )
     call = next(scalars, None)
-    if window.has_nan or (
-        window.harmed and any(_has_op(c, GRADIENT_SCOPE) for c in window.calls[-1:])
-    ):
+    if window.has_nan or (window.harmed and _has_op(window.calls[-1], GRADIENT_SCOPE)):
         state, variables = State(window.checkpoint), sorted(window.harmed)
         last = call or window.calls[-1]
         return [Incident(last, "variables", window.has_nan, state, None, None, 0, variables, why)]
@@ -238,8 +240,5 @@ def _has_op(call: Call, pattern: re.Pattern[str]) -> bool:
     """Goes by the ops' kinds and names, in the functions that the call's graph runs too."""
     if (concrete := call.trace.concrete) is None:
         return False
-    graph = concrete.graph
-    nodes = [(op.type, op.name) for op in graph.get_operations()]
-    for function in graph._functions.values():
-        nodes += ((node.op, node.name) for node in function.cached_definition.node_def)
+    nodes = kinds_and_names(concrete.graph)
     return any(pattern.fullmatch(kind) or pattern.search(name) for kind, name in nodes)

@@ -15,7 +15,7 @@ from tensorflow.python.util import nest
 from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.values import RETURN, LineValue, Statement
 from tfdebug_ext.runtime.graphs.finite import count_bad
-from tfdebug_ext.runtime.graphs.graphs import Graphs, is_draw
+from tfdebug_ext.runtime.graphs.graphs import Graphs, bytes_of, is_draw
 from tfdebug_ext.runtime.record import recorded_calls, tensor_notes
 from tfdebug_ext.runtime.replay import closeness, streams
 from tfdebug_ext.runtime.replay.interpreter import OutOfSteps, Values
@@ -37,7 +37,6 @@ class Seen:
     binding: Binding
     row: LineValue
     value: Any
-    is_known: bool
     order: int
 
 
@@ -158,16 +157,15 @@ class Collector(Rerun):
         self._runs[key] += 1
         location = binding.statement.frame.location()
         row = replace(row, name=binding.name, location=location, iteration=self._runs[key])
-        size = 0 if value is None else value._num_elements() * (value.dtype.size or 8)
+        size = bytes_of([value])
         kept = value if size <= self._room else None
         self._room -= 0 if kept is None else size
-        seen, runs = Seen(binding, row, kept, value is not None, next(self._order)), self._seen[key]
+        seen, runs = Seen(binding, row, kept, next(self._order)), self._seen[key]
         if row.nan or row.inf:
             self._first_bad.setdefault(key, seen)
         runs.append(seen)
         if len(runs) > 2 * ENDS and (dropped := runs.pop(ENDS)) is not self._first_bad.get(key):
-            if dropped.value is not None:
-                self._room += dropped.value._num_elements() * (dropped.value.dtype.size or 8)
+            self._room += bytes_of([dropped.value])
             dropped.value = None
         return seen
 

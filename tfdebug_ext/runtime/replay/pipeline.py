@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import itertools
 import re
-import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -18,9 +17,9 @@ from tensorflow.python.data.util import nest, structure
 from tfdebug_ext.model.reachable import reachable
 from tfdebug_ext.model.source import Frame, Locate
 from tfdebug_ext.model.values import NoValues
-from tfdebug_ext.runtime.graphs.graphs import held_type, read_variable
+from tfdebug_ext.runtime.graphs.graphs import held_type, kinds_and_names, read_variable
 from tfdebug_ext.runtime.objects import symbols
-from tfdebug_ext.runtime.record.windows import Handle
+from tfdebug_ext.runtime.record.windows import with_handle
 from tfdebug_ext.runtime.replay.interpreter import Values
 from tfdebug_ext.runtime.replay.rerun import Rerun, State
 
@@ -70,9 +69,7 @@ def run(rerun: Rerun, concrete: Any, tensors: Values) -> Values:
     ):
         if value.dtype == tf.resource and (dtype := held_type(placeholder)[0]) != tf.variant:
             state.values[id(value)] = read_variable(value, dtype)
-        inputs.append(
-            Handle(id(value), weakref.ref(value)) if value.dtype == tf.resource else value
-        )
+        inputs.append(with_handle(value))
     return rerun.enter(concrete, inputs, state)
 
 
@@ -122,7 +119,5 @@ def _is_dense(dataset: Any) -> bool:
 def _has_effects(stage: Any) -> bool:
     words = [type(stage).__name__]
     for graph in (wrapper.function.graph for wrapper in stage._functions()):
-        words += (op.type for op in graph.get_operations())
-        for function in graph._functions.values():
-            words += (node.op for node in function.cached_definition.node_def)
+        words += (kind for kind, _ in kinds_and_names(graph))
     return any(map(_HAS_EFFECTS.search, words))

@@ -15,7 +15,7 @@ from tfdebug_ext.model.graph import LOOP_OPS
 from tfdebug_ext.model.values import NoValues
 from tfdebug_ext.runtime.graphs.graphs import Graphs, attribute, is_draw, read_variables
 from tfdebug_ext.runtime.record.batches import Batches, GuessedBatches
-from tfdebug_ext.runtime.record.windows import Call, Handle, Window, results_of
+from tfdebug_ext.runtime.record.windows import Call, Handle, Window, results_of, with_handle
 from tfdebug_ext.runtime.replay import as_xla, closeness, draws, streams
 from tfdebug_ext.runtime.replay.interpreter import (
     Check,
@@ -79,11 +79,7 @@ def inputs_of(call: Call) -> list[Any]:
     """Returns a call's arguments and captures. A `Handle` stands for each resource."""
     if not call.trace.is_plain:
         return list(call.inputs)
-    captured = concrete_of(call).captured_inputs
-    return [
-        *call.inputs,
-        *(Handle(id(t), weakref.ref(t)) if t.dtype == tf.resource else t for t in captured),
-    ]
+    return [*call.inputs, *map(with_handle, concrete_of(call).captured_inputs)]
 
 
 class Rerun(Interpreter):
