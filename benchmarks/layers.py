@@ -17,6 +17,12 @@ from tfdebug_ext.layers import MaskedGRU, MaskedLSTM
 
 BATCH, FEATURES, UNITS = 32, 16, 64
 KINDS = {"LSTM": (MaskedLSTM, keras.layers.LSTM), "GRU": (MaskedGRU, keras.layers.GRU)}
+OTHER_STEPS = {
+    "unknown batch": (UNITS, 1, True),
+    "unknown batch and length": (UNITS, 2, True),
+    "the same with no mask": (UNITS, 2, False),
+    "256 units": (256, 0, True),
+}
 
 
 def losses(layer: Any, x: Any, mask: Any) -> Any:
@@ -52,6 +58,20 @@ def work(task: Callable[..., Any], kind: Any, steps: int, xla: bool) -> harness.
     return functools.partial(function, x, mask)
 
 
+def other_step(kind: Any, units: int, unknown: int, is_masked: bool) -> harness.Work:
+    """A training step without XLA, traced with so many leading sizes `unknown`."""
+    layer = kind(units, return_sequences=True)
+    x = tf.random.stateless_normal((BATCH, 50, FEATURES), (1, 2))
+    layer.build(x.shape)
+    spec = tf.TensorSpec([*[None] * unknown, *x.shape[unknown:]])
+
+    @tf.function(input_signature=[spec])
+    def step(x: Any) -> Any:
+        return training_step(layer, x, x[..., 0] > -1 if is_masked else None)
+
+    return functools.partial(step, x)
+
+
 def first_call(*args: Any) -> float:
     return harness.cpu_time(work(*args))
 
@@ -67,6 +87,12 @@ def rows() -> Iterator[harness.Row]:
         yield harness.compare(title, work(*fast), work(*slow), 1 / 15)
         firsts = (functools.partial(first_call, *side) for side in (fast, slow))
         yield harness.Row(f"{name} the same, first call", harness.interleave(*firsts, 3), 2.0)
+        fresh = ((training_step, kind, 50, False) for kind in (ours, stock))
+        firsts = (functools.partial(first_call, *side) for side in fresh)
+        yield harness.Row(f"{name} training step, first call", harness.interleave(*firsts, 3))
+        for what, options in OTHER_STEPS.items():
+            sides = (other_step(kind, *options) for kind in (ours, stock))
+            yield harness.compare(f"{name} training step, {what}", *sides)
         for task in (training_step, jacobian):
             for xla in (False, True):
                 title = f"{name} {task.__name__.replace('_', ' ')}{', XLA' * xla}"

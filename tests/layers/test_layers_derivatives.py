@@ -89,9 +89,9 @@ def test_jacobians(kind, jit, pfor_guard):
     assert_same(got, run(stock, X, False))
 
 
-def penalty_gradient(layer, training=False):
+def penalty_gradient(layer, training, x, mask):
     with tf.GradientTape() as tape:
-        _, gradients = outputs_and_gradients(layer, training=training)
+        _, gradients = outputs_and_gradients(layer, x, mask, training=training)
         penalty = sum(tf.reduce_sum(gradient**2) for gradient in gradients)
     return tape.gradient(penalty, variables(layer))
 
@@ -106,10 +106,11 @@ def penalty_gradient(layer, training=False):
 )
 def test_gradient_penalty(kind, options, jit):
     stock, ours = twins(kind, **options)
-    traced = graph(penalty_gradient, jit_compile=jit).get_concrete_function(ours, True)
+    batch = long_batch(7)  # It takes two blocks, and padding.
+    traced = graph(penalty_gradient, jit_compile=jit).get_concrete_function(ours, True, *batch)
     assert op_types(traced) & {"While", "StatelessWhile"}
     assert not variant_ops(traced)
-    assert_same(traced(), penalty_gradient(stock, True), 1e-4)
+    assert_same(traced(ours, True, *batch), penalty_gradient(stock, True, *batch), 1e-4)
 
 
 def test_hessian(pfor_guard):

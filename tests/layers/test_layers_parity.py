@@ -75,8 +75,24 @@ def test_unknown_batch_and_length(kind, jit):
         input_signature=signature,
         jit_compile=jit,
     )
-    for x, mask in [long_batch(67), (X[:1, :1], MASK[-1:, :1])]:
+    for x, mask in [long_batch(83), (X[:1, :1], MASK[-1:, :1])]:
         assert_same(run(x, mask), outputs_and_gradients(stock, x, mask))
+
+
+@pytest.mark.parametrize(("kind", "options"), [(kind, SHARED[-1]) for kind in CLASSES])
+def test_dropout_over_several_blocks_and_step_by_step(kind, options):
+    for x, mask in [long_batch(7), (X[2:3], MASK[2:3])]:
+        stock, ours = twins(kind, **options)
+        got = graph(outputs_and_gradients)(ours, x, mask, training=True)
+        assert_same(got, outputs_and_gradients(stock, x, mask, training=True))
+
+
+def test_a_graph_that_was_traced_without_xla_compiles():
+    stock, ours = twins("lstm", **ALL)
+    batch = long_batch(7)
+    traced = graph(lambda x, mask: outputs_and_gradients(ours, x, mask))
+    compiled = graph(traced.get_concrete_function(*batch), jit_compile=True)
+    assert_same(compiled(*batch), outputs_and_gradients(stock, *batch))
 
 
 def test_empty_batch():
@@ -88,10 +104,19 @@ def test_empty_batch():
     assert not any(np.any(gradient) for gradient in gradients)
 
 
-@pytest.mark.parametrize("length", [1, 9, 11, 67, 101])
-def test_lengths_that_fill_or_cut_the_blocks_of_the_nested_loops(length):
+@pytest.mark.parametrize(
+    ("rows", "length", "is_masked"),
+    [
+        *((2, length, True) for length in (1, 9, 10, 11, 67)),
+        (2, 7, False),
+        # One example runs step by step.
+        *((1, length, True) for length in (1, 9, 11, 101)),
+    ],
+)
+def test_lengths_that_fill_or_cut_the_blocks_and_the_nested_loops(rows, length, is_masked):
     stock, ours = twins("gru", **ALL)
-    batch = long_batch(length)
+    x, mask = long_batch(length)
+    batch = x[:rows], mask[:rows] if is_masked else None
     assert_same(graph(outputs_and_gradients)(ours, *batch), outputs_and_gradients(stock, *batch))
 
 

@@ -6,9 +6,10 @@ from typing import Any, TypeVar
 import keras
 import tensorflow as tf
 
-from tfdebug_ext.layers._autodiff import Tensor, Tensors, product
-from tfdebug_ext.layers._cells import Activation, GRUEquations, LSTMEquations
-from tfdebug_ext.layers._recurrence import Cell, Loop, Operands, recur
+from tfdebug_ext.layers._autodiff import Tensor, Tensors
+from tfdebug_ext.layers._cells import Activation, Cell, GRUEquations, LSTMEquations, columns
+from tfdebug_ext.layers._operands import Inputs
+from tfdebug_ext.layers._recurrence import Loop, recur
 from tfdebug_ext.layers._scan import dimensions, list_scan, unrolled_scan
 
 if keras.backend.backend() != "tensorflow":
@@ -30,10 +31,7 @@ class _MaskedRNN(keras.layers.RNN):
 
     _gates: int
 
-    def _equations(
-        self, steps: Tensor, input_dropouts: Tensors, staged: bool
-    ) -> tuple[Cell, Tensors, Tensors, Tensors]:
-        """The cell, and its drives, extras and kernels. If `staged`, each gate is a stage."""
+    def _equations(self, has_stage_per_gate: bool) -> Cell:
         raise NotImplementedError
 
     def call(
@@ -57,9 +55,13 @@ class _MaskedRNN(keras.layers.RNN):
         if self.go_backwards:
             steps, *masks = (tf.reverse(each, [0]) for each in (steps, *masks))
 
-        cell, drives, extras, kernels = self._equations(steps, input_dropouts, bool(dropouts))
-        operands = Operands(states, drives, extras, masks, kernels, dropouts)
-        states, outputs = recur(cell, operands, self.return_sequences, self._other_loop())
+        cell = self._equations(bool(dropouts))
+        weights = [self._tensor(self.cell.kernel)]
+        if self.cell.use_bias:
+            weights.append(self._tensor(self.cell.bias))
+        kernels = columns(self._tensor(self.cell.recurrent_kernel), cell.stages)
+        inputs = Inputs(states, [steps], masks, weights, kernels, input_dropouts, dropouts)
+        states, outputs = recur(cell, inputs, self.return_sequences, self._other_loop())
         output = states[0] if outputs is None else outputs
         if masks:
             output = _zero_unless(self._shown(masks[0]), output)
@@ -99,20 +101,6 @@ class _MaskedRNN(keras.layers.RNN):
             keras.random.dropout(ones, rate, seed=self.cell.seed_generator) for _ in range(count)
         ]
         return drawn if training else []
-
-    def _project(self, steps: Tensor, dropouts: Tensors, bias: Tensor | None) -> Tensor:
-        """The input's share of every gate, for all steps at once."""
-        length, batch, features = dimensions(steps)
-        kernel = self._tensor(self.cell.kernel)
-        inputs = [steps * dropout for dropout in dropouts] or [steps]
-        products = [
-            product(tf.reshape(each, [length * batch, features]), part)
-            for each, part in zip(inputs, _columns(kernel, [1] * len(inputs)), strict=True)
-        ]
-        projected = tf.concat(products, axis=1)
-        if bias is not None:
-            projected += bias
-        return tf.reshape(projected, [length, batch, kernel.shape[1]])
 
     def _other_loop(self) -> Loop | None:
         if self.unroll or tf.executing_eagerly():
@@ -159,18 +147,9 @@ class MaskedLSTM(_MaskedRNN, keras.layers.LSTM):
 
     _gates = 4
 
-    def _equations(
-        self, steps: Tensor, input_dropouts: Tensors, staged: bool
-    ) -> tuple[Cell, Tensors, Tensors, Tensors]:
+    def _equations(self, has_stage_per_gate: bool) -> Cell:
         cell = self.cell
-        bias = self._tensor(cell.bias) if cell.use_bias else None
-        stages = [1, 1, 1, 1] if staged else [4]
-        return (
-            LSTMEquations(cell.activation, cell.recurrent_activation),
-            _columns(self._project(steps, input_dropouts, bias), stages),
-            [],
-            _columns(self._tensor(cell.recurrent_kernel), stages),
-        )
+        return LSTMEquations(cell.activation, cell.recurrent_activation, has_stage_per_gate)
 
 
 @_standing_in_for(keras.layers.GRU)
@@ -182,37 +161,11 @@ class MaskedGRU(_MaskedRNN, keras.layers.GRU):
 
     _gates = 3
 
-    def _equations(
-        self, steps: Tensor, input_dropouts: Tensors, staged: bool
-    ) -> tuple[Cell, Tensors, Tensors, Tensors]:
+    def _equations(self, has_stage_per_gate: bool) -> Cell:
         cell = self.cell
-        bias = self._tensor(cell.bias) if cell.use_bias else None
-        if cell.reset_after:
-            stages = [1, 1, 1] if staged else [3]
-            input_bias, recurrent_bias = (None, None) if bias is None else tf.unstack(bias)
-            gates, candidate = _columns(self._project(steps, input_dropouts, input_bias), [2, 1])
-            drive = tf.concat([gates, tf.zeros_like(candidate)], axis=-1)
-            if recurrent_bias is not None:
-                drive += recurrent_bias
-            extras = [candidate]
-        else:
-            stages = [1, 1, 1] if staged else [2, 1]
-            drive, extras = self._project(steps, input_dropouts, bias), []
-        return (
-            GRUEquations(cell.activation, cell.recurrent_activation, cell.reset_after),
-            _columns(drive, stages),
-            extras,
-            _columns(self._tensor(cell.recurrent_kernel), stages),
+        return GRUEquations(
+            cell.activation, cell.recurrent_activation, has_stage_per_gate, cell.reset_after
         )
-
-
-def _columns(tensor: Tensor, shares: list[int]) -> Tensors:
-    """Splits the last axis in the given proportions."""
-    if len(shares) == 1:
-        return [tensor]
-    width = tensor.shape[-1] // sum(shares)
-    sizes = [share * width for share in shares]
-    return list(tf.split(tensor, sizes, axis=tensor.shape.rank - 1))
 
 
 def _time_major_masks(mask: Any) -> Tensors:

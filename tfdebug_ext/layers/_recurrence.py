@@ -1,220 +1,52 @@
-"""Runs a gated cell over time, with a first derivative that keeps the weights out of the loop.
-
-A cell meets its recurrent weights only in stages of the form `drive[t] + factor @ kernel`.
-The forward loop saves only the states. The backward loop finds the gradient of each stage's sum,
-which is also the drive's, and one product after the loop gives the kernel's. Adding up the
-kernel's gradient step by step would, under pfor, carry a whole kernel per row through the loop.
-"""
+"""Runs a gated cell over time, in the kind of loop that suits the call."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
 
 import tensorflow as tf
 
-from tfdebug_ext.layers._autodiff import (
-    Tensor,
-    Tensors,
-    copies,
-    or_zeros,
-    product,
-    pull,
-    regroup,
-    with_gradient,
-)
-from tfdebug_ext.layers._scan import (
-    Step,
-    dense_loop,
-    dimensions,
-    forward_mode_scan,
-    is_compiled,
-    scan,
-    scan_pullback,
-)
+from tfdebug_ext.layers import _blocks
+from tfdebug_ext.layers._autodiff import Tensor, Tensors
+from tfdebug_ext.layers._cells import Cell
+from tfdebug_ext.layers._operands import Inputs
+from tfdebug_ext.layers._scan import Step, is_compiled
+from tfdebug_ext.layers._stepwise import Stepwise
 
-# (index of the stage, factor) -> the stage's sum
-Stage = Callable[[int, Tensor], Tensor]
-# (states, one slice of each extra sequence, dropout masks, stage) -> next states.
-# It calls each stage once and in order. The first state is the cell's output.
-Cell = Callable[[Tensors, Tensors, Tensors, Stage], Tensors]
 Loop = Callable[[Step, Tensors, Tensors, Tensors], tuple[Tensors, Tensors]]
 
 
-class Operands(NamedTuple):
-    """Every tensor that a recurrence reads. Sequences have time as their first axis."""
-
-    states: Tensors
-    drives: Tensors  # a sequence per stage
-    extras: Tensors  # sequences that the cell reads outside any stage
-    masks: Tensors  # none, or one of shape (time, batch, 1)
-    kernels: Tensors  # a matrix per stage
-    dropouts: Tensors
-
-    @property
-    def sequences(self) -> Tensors:
-        return [*self.drives, *self.extras, *self.masks]
-
-    @property
-    def constants(self) -> Tensors:
-        return [*self.kernels, *self.dropouts]
-
-    @property
-    def flat(self) -> Tensors:
-        return [*self.states, *self.sequences, *self.constants]
-
-
 def recur(
-    cell: Cell, operands: Operands, all_outputs: bool, loop: Loop | None = None
+    cell: Cell, inputs: Inputs, all_outputs: bool, loop: Loop | None = None
 ) -> tuple[Tensors, Tensor | None]:
-    """The final states and, if `all_outputs`, the first state after each step.
+    """Returns the final states and, if `all_outputs`, the first state after each step.
 
     A `loop` replaces the dense one, and is left to TensorFlow's own differentiation.
     """
-    recurrence = _Recurrence(cell, tuple(map(len, operands)), all_outputs, is_compiled())
-    if loop is not None:
-        final, outputs = loop(
-            recurrence.step, operands.states, operands.sequences, operands.constants
-        )
-    elif all(each.shape[-2] for each in operands.flat):
-        final, outputs = recurrence.run(operands)
+    (steps,) = inputs.steps
+    if loop is not None or steps.shape[1]:
+        final, outputs = _run(cell, inputs, all_outputs, loop)
     else:
         # The batch may be empty, as a replica's share of the last one can be. Scatter refuses that.
-        padded, _ = recurrence.unflatten(list(map(_at_least_one_row, operands.flat)))
+        by_row = ("states", "steps", "masks", "input_dropouts", "dropouts")
+        padded = {name: list(map(_at_least_one_row, getattr(inputs, name))) for name in by_row}
         final, outputs = (
-            [_first_rows(each, like=operands.drives[0]) for each in results]
-            for results in recurrence.run(padded)
+            [_first_rows(each, like=steps) for each in results]
+            for results in _run(cell, inputs._replace(**padded), all_outputs, None)
         )
     return final, outputs[0] if all_outputs else None
 
 
-@dataclass(frozen=True)
-class _Recurrence:
-    """Holds no tensor: its steps and gradients are traced into other graphs than the layer's."""
-
-    cell: Cell
-    counts: tuple[int, ...]  # the length of each field of Operands
-    all_outputs: bool
-    compiled: bool  # the gradient of a compiled call is traced outside of XLA's context
-
-    def run(self, operands: Operands) -> tuple[Tensors, Tensors]:
-        inputs = operands.flat
-        states, sequences, constants = operands.states, operands.sequences, operands.constants
-        final, history = dense_loop(self.saving_step, states, sequences, constants)
-        values = list(final)
-        if self.all_outputs:
-            values.append(tf.concat([history[0][1:], tf.expand_dims(final[0], 0)], axis=0))
-        # The history depends on the inputs, and a second derivative has to know how. With a
-        # gradient apart from the outputs', that costs a first derivative nothing.
-        tracked = with_gradient(history, inputs, self.history_pullback)
-        attached = tracked and with_gradient(values, [*inputs, *tracked], self.pullback)
-        if attached is None:
-            return forward_mode_scan(self.step, states, sequences, constants)
-        final, outputs = regroup(attached, final)
-        return final, outputs
-
-    def unflatten(self, flat: Tensors) -> tuple[Operands, Tensors]:
-        *fields, rest = regroup(flat, *map(range, self.counts))
-        return Operands(*fields), rest
-
-    def evaluate(self, now: Operands) -> tuple[Tensors, Tensors, Tensors]:
-        """One step: the next states, and the factor and the sum of each stage."""
-        factors, sums = [], []
-
-        def stage(index: int, factor: Tensor) -> Tensor:
-            factors.append(factor)
-            sums.append(now.drives[index] + tf.matmul(factor, now.kernels[index]))
-            return sums[-1]
-
-        following = self.cell(now.states, now.extras, now.dropouts, stage)
-        return _select(now.masks, following, now.states), factors, sums
-
-    def step(self, states: Tensors, slices: Tensors, constants: Tensors) -> tuple[Tensors, Tensors]:
-        following, _ = self.saving_step(states, slices, constants)
-        return following, following[:1] if self.all_outputs else []
-
-    def saving_step(
-        self, states: Tensors, slices: Tensors, constants: Tensors
-    ) -> tuple[Tensors, Tensors]:
-        now, _ = self.unflatten([*states, *slices, *constants])
-        return self.evaluate(now)[0], states
-
-    def history_pullback(self, inputs: Tensors, d_history: Tensors) -> Tensors:
-        operands, _ = self.unflatten(inputs)
-        sizes = len(operands.states), len(operands.sequences)
-        d_final = [tf.zeros_like(state) for state in operands.states]
-        return scan_pullback(self.saving_step, *sizes, False, inputs, [*d_final, *d_history])
-
-    def pullback(self, inputs: Tensors, cotangents: Tensors) -> Tensors:
-        operands, history = self.unflatten(inputs)
-        d_final, d_outputs = regroup(cotangents, operands.states)
-        factors, sums = self.replay(operands, history)
-        d_states, d_sequences = scan(
-            self.step_back,
-            d_final,
-            [*history, *sums, *operands.extras, *operands.masks, *d_outputs],
-            operands.constants,
-            reverse=True,
-            compiled=self.compiled,
-        )
-        d_kernels = [
-            product(factor, _rows(d_sequences[index]), transposed=True)
-            for index, factor in enumerate(factors)
-        ]
-        gradients = [*d_states, *d_sequences, *[None] * len(operands.masks), *d_kernels]
-        return gradients + [None] * (len(inputs) - len(gradients))
-
-    def replay(self, operands: Operands, history: Tensors) -> tuple[Tensors, Tensors]:
-        """Each stage's factors, as rows, and its sums: all steps at once, as one large batch."""
-        length, batch, _ = dimensions(history[0])
-        _, factors, sums = self.evaluate(
-            Operands(
-                states=list(map(_rows, history)),
-                drives=list(map(_rows, operands.drives)),
-                extras=list(map(_rows, operands.extras)),
-                masks=[],
-                kernels=operands.kernels,
-                dropouts=[tf.tile(dropout, [length, 1]) for dropout in operands.dropouts],
-            )
-        )
-        return factors, [tf.reshape(each, [length, batch, each.shape[1]]) for each in sums]
-
-    def step_back(
-        self, d_following: Tensors, slices: Tensors, constants: Tensors
-    ) -> tuple[Tensors, Tensors]:
-        """The gradient in the states; and in the sums and extras."""
-        slices, d_output = regroup(copies(slices), range(sum(self.counts[:4])))
-        now, _ = self.unflatten([*slices, *constants])
-        states, sums = now.states, now.drives
-        sources = [*states, *sums, *now.extras]
-        factors = []
-
-        def stage(index: int, factor: Tensor) -> Tensor:
-            factors.append(factor)
-            return sums[index]
-
-        following = self.cell(states, now.extras, now.dropouts, stage)
-        if d_output:
-            d_following = [d_following[0] + d_output[0], *d_following[1:]]
-        live = _select(now.masks, d_following, [tf.zeros([], sums[0].dtype)] * len(states))
-        totals = pull(following, sources, live)
-        for index in reversed(range(len(sums))):
-            d_sum = or_zeros(totals[len(states) + index], sums[index])
-            d_factor = tf.matmul(d_sum, now.kernels[index], transpose_b=True)
-            totals = list(map(_add, totals, pull([factors[index]], sources, [d_factor])))
-
-        d_states, d_slices = regroup(list(map(or_zeros, totals, sources)), states)
-        return _select(now.masks, d_states, d_following), d_slices
-
-
-def _select(masks: Tensors, present: Tensors, absent: Tensors) -> Tensors:
-    return list(map(partial(tf.where, masks[0]), present, absent)) if masks else list(present)
-
-
-def _add(left: Tensor | None, right: Tensor | None) -> Tensor | None:
-    if left is None or right is None:
-        return right if left is None else left
-    return tf.add(left, right)
+def _run(
+    cell: Cell, inputs: Inputs, all_outputs: bool, loop: Loop | None
+) -> tuple[Tensors, Tensors]:
+    # Under pfor, blocks carry a whole kernel for each row. That is far more than one example needs.
+    is_one_example = inputs.steps[0].shape[1] == 1
+    if loop is None and not is_compiled() and not is_one_example:
+        return _blocks.run(cell, inputs, all_outputs)
+    operands = inputs.projected(cell)
+    stepwise = Stepwise(cell, tuple(map(len, operands)), all_outputs, is_compiled())
+    if loop is None:
+        return stepwise.run(operands)
+    return loop(stepwise.step, operands.states, operands.sequences, operands.constants)
 
 
 def _at_least_one_row(tensor: Tensor) -> Tensor:
@@ -233,7 +65,3 @@ def _first_rows(tensor: Tensor, like: Tensor) -> Tensor:
     cut = tensor[..., : tf.shape(like)[-2], :]
     cut.set_shape([*leading, like.shape[-2], width])
     return cut
-
-
-def _rows(sequence: Tensor) -> Tensor:
-    return tf.reshape(sequence, [-1, sequence.shape[-1]])

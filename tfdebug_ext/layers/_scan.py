@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfdebug_ext.layers._autodiff import (
+    Pullback,
     Tensor,
     Tensors,
     copies,
@@ -22,7 +23,7 @@ from tfdebug_ext.layers._autodiff import (
 Step = Callable[[Tensors, Tensors, Tensors], tuple[Tensors, Tensors]]
 
 _LONGEST = 10  # the most trips that one of the nested loops makes, where the length is known
-_BLOCK = 8  # the trips of each inner loop, where it is not
+_INNER = 8  # the trips of each of two inner loops, where it is not
 
 
 def unrolled_scan(
@@ -61,6 +62,7 @@ def dense_loop(
     constants: Tensors,
     reverse: bool = False,
     compiled: bool = False,
+    inner: int = _INNER,
 ) -> tuple[Tensors, Tensors]:
     """A graph loop that carries only dense tensors, and that no tape sees.
 
@@ -73,7 +75,7 @@ def dense_loop(
     )
     length = dimensions(sequences[0])[0]
     queued = not (compiled or is_compiled())
-    counts = _nesting(length) if queued or not isinstance(length, int) else [length]
+    counts = _nesting(length, inner) if queued or not isinstance(length, int) else [length]
     # A queue that is not filled has its gap at the end where the loop began.
     gap = math.prod(counts) - length if queued and not reverse else 0
 
@@ -142,10 +144,10 @@ def _scatterable(tensor: Tensor) -> Tensor:
     return tf.cast(tensor, tf.float32) if tensor.dtype in (tf.float16, tf.bfloat16) else tensor
 
 
-def _nesting(length: Tensor) -> Tensors:
+def _nesting(length: Tensor, inner: int) -> Tensors:
     """The trip counts of nested loops that cover `length` steps, outermost first."""
     if not isinstance(length, int):
-        return [(length + _BLOCK**2 - 1) // _BLOCK**2, _BLOCK, _BLOCK]
+        return [(length + inner**2 - 1) // inner**2, inner, inner]
     if length <= _LONGEST:
         return [length]
     depth = 2
@@ -154,8 +156,8 @@ def _nesting(length: Tensor) -> Tensors:
     even = math.ceil(length ** (1 / depth))
     # A count that divides the length leaves no steps to cut off, which would copy the outputs.
     near = range(math.ceil(length / _LONGEST ** (depth - 1)), _LONGEST + 1)
-    inner = min((n for n in near if length % n == 0), key=lambda n: abs(n - even + 1), default=even)
-    return [*_nesting(math.ceil(length / inner)), inner]
+    last = min((n for n in near if length % n == 0), key=lambda n: abs(n - even + 1), default=even)
+    return [*_nesting(math.ceil(length / last), inner), last]
 
 
 def scan(
@@ -165,15 +167,46 @@ def scan(
     constants: Tensors,
     reverse: bool = False,
     compiled: bool = False,
+    inner: int = _INNER,
 ) -> tuple[Tensors, Tensors]:
     """`dense_loop` with a gradient, which is made of scans and so has one too."""
-    final, outputs = dense_loop(step, carry, sequences, constants, reverse, compiled)
+    final, outputs = dense_loop(step, carry, sequences, constants, reverse, compiled, inner)
     pullback = partial(scan_pullback, step, len(carry), len(sequences), reverse)
     attached = with_gradient([*final, *outputs], [*carry, *sequences, *constants], pullback)
     if attached is None:
         return forward_mode_scan(step, carry, sequences, constants, reverse)
     final, outputs = regroup(attached, final)
     return final, outputs
+
+
+def remembering(step: Step) -> Step:
+    """Returns the step with the carry that it was given as its output."""
+    return lambda carry, slices, constants: (step(carry, slices, constants)[0], carry)
+
+
+def with_history(
+    values: Tensors,
+    history: Tensors,
+    pullback: Pullback,
+    step: Step,
+    carry: Tensors,
+    sequences: Tensors,
+    constants: Tensors,
+) -> Tensors | None:
+    """`with_gradient` for a loop's results. The `pullback` gets each step's carry after the inputs.
+
+    That history depends on the inputs, and a second derivative has to know how. With a gradient
+    apart from the results', that costs a first derivative nothing.
+    """
+    carried, scanned = len(carry), len(sequences)
+
+    def history_pullback(inputs: Tensors, d_history: Tensors) -> Tensors:
+        cotangents = [*map(tf.zeros_like, inputs[:carried]), *d_history]
+        return scan_pullback(remembering(step), carried, scanned, False, inputs, cotangents)
+
+    inputs = [*carry, *sequences, *constants]
+    tracked = with_gradient(history, inputs, history_pullback)
+    return tracked and with_gradient(values, [*inputs, *tracked], pullback)
 
 
 def forward_mode_scan(
@@ -199,9 +232,6 @@ def scan_pullback(
     carry, sequences, constants = regroup(inputs, range(carried), range(scanned))
     d_final, d_outputs = regroup(cotangents, carry)
 
-    def remember(carry: Tensors, slices: Tensors, constants: Tensors) -> tuple[Tensors, Tensors]:
-        return step(carry, slices, constants)[0], carry
-
     def step_back(totals: Tensors, saved: Tensors, constants: Tensors) -> tuple[Tensors, Tensors]:
         d_carry, d_constants = regroup(totals, range(carried))
         carry, slices, d_output = regroup(copies(saved), range(carried), range(scanned))
@@ -214,7 +244,7 @@ def scan_pullback(
         )
         return [*d_carry, *map(tf.add, d_constants, shares)], d_slices
 
-    _, history = scan(remember, carry, sequences, constants, reverse)
+    _, history = scan(remembering(step), carry, sequences, constants, reverse)
     totals, d_floats = scan(
         step_back,
         [*d_final, *map(tf.zeros_like, constants)],
