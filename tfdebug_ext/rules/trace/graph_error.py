@@ -31,9 +31,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tfdebug_ext.model.finding import Family, Finding
-from tfdebug_ext.model.graph import Mark
+from tfdebug_ext.model.graph import Mark, NodeRef
 from tfdebug_ext.model.probe import Probe
-from tfdebug_ext.model.trace import Phase, Trace
+from tfdebug_ext.model.trace import Failure, Phase, Trace
 from tfdebug_ext.rules.support.common import innermost, severity_of, written
 
 _FAMILIES: dict[Phase, Family] = {"compiling": "xla", "vectorizing": "pfor"}
@@ -43,7 +43,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
     for failure in trace.failures:
         if not failure.from_tensorflow:
             continue
-        function, node = trace.by_key.get(failure.function or 0), failure.node
+        function, node = trace.by_key.get(failure.function or 0), _failed_op(failure, probe)
         family = _FAMILIES.get(failure.phase, "trace")
         for vectorization in trace.vectorizations:
             if vectorization.function == failure.function and vectorization.failed_at:
@@ -64,3 +64,11 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             marks=(Mark("fault", node, location.brief),) if node else (),
             explains=(failure.key,),
         )
+
+
+def _failed_op(failure: Failure, probe: Probe) -> NodeRef | None:
+    """Two arms or two functions may have ops of one name. The replay tells which of them raised."""
+    if failure.node is None:
+        return None
+    replayed = (clash.node for clash in probe.data.clashes() if clash.failure == failure.key)
+    return next((n for n in replayed if n and n.name == failure.node.name), failure.node)

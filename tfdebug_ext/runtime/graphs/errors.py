@@ -11,7 +11,6 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
-from tfdebug_ext.model.graph import Graph, NodeRef
 from tfdebug_ext.model.source import Locate, Stack
 from tfdebug_ext.runtime.graphs import stacks
 from tfdebug_ext.runtime.graphs.hook_file import WRAPPER_FILE
@@ -133,30 +132,3 @@ def stack_of(error: BaseException, locate: Locate) -> Stack:
         if not set(found) <= set(best):
             best = (*(frame for frame in best if frame not in found), *found)
     return best
-
-
-def node_in(message: str, graph: Graph) -> NodeRef | None:
-    """The op that a message blames: the first one named, in the first function named."""
-    named = re.search(r"\{\{node ([^}]+)\}\}|Detected at node '?([^\s']+)", message)
-    if named is None:
-        return None
-    name = named[1] or named[2]
-    function = re.search(r"(?:while converting|compile graph) ([^\[\s]+)", message)
-    candidates = [
-        NodeRef(part.key, suffix)
-        for part in graph.parts.values()
-        for suffix in _suffixes(name)
-        if suffix in part.by_name
-    ]
-
-    def rank(ref: NodeRef) -> tuple[int, bool]:
-        inside = function is not None and graph.parts[ref.graph].name in function[1]
-        return len(ref.name), inside
-
-    return max(candidates, key=rank, default=None)
-
-
-def _suffixes(name: str) -> list[str]:
-    """An op of an inlined function has its caller's name in front."""
-    scopes = name.split("/")
-    return ["/".join(scopes[start:]) for start in range(len(scopes))]

@@ -22,7 +22,7 @@ from tfdebug_ext.model.trace import (
     Trace,
     UnusedXla,
 )
-from tfdebug_ext.runtime.graphs import errors, machine, signatures, stacks
+from tfdebug_ext.runtime.graphs import errors, machine, op_names, signatures, stacks
 from tfdebug_ext.runtime.objects import keras_types
 from tfdebug_ext.runtime.objects.layer_facts import describe
 from tfdebug_ext.runtime.probe import declared
@@ -161,7 +161,7 @@ class Summary:
             root = record.root if record.root and record.root.key in self._recording.roots else None
             node = None
             if root and record.phase in ("compiling", "running"):
-                node = errors.node_in(str(record.error), self._graphs.plain(root.key))
+                node = op_names.blamed(str(record.error), self._graphs.plain(root.key))
             around = self._stack(record.stack)
             inside = errors.stack_of(record.error, self._recording.locate)
             failure = Failure(

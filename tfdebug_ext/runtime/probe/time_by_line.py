@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from tfdebug_ext.model.graph import Graph, NodeRef
+from tfdebug_ext.model.graph import NodeRef
 from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.timing import LayerTime, LineTime, Phases, Profile
+from tfdebug_ext.runtime.graphs import op_names
 from tfdebug_ext.runtime.graphs.graphs import Graphs
-from tfdebug_ext.runtime.graphs.timeline import OpName
 from tfdebug_ext.runtime.objects import keras_types
 from tfdebug_ext.runtime.probe import declared
 from tfdebug_ext.runtime.probe.origins import Origins
@@ -20,33 +20,6 @@ from tfdebug_ext.runtime.record.recording import Recording
 from tfdebug_ext.runtime.record.watch_time import TimedTrace, TimeWatcher
 
 _INPUT = ("IteratorGetNext", "MultiDeviceIteratorGetNext")
-
-
-class _Names:
-    """Finds an op by the name that the runtime gave it, after inlining and optimizing."""
-
-    def __init__(self, graph: Graph) -> None:
-        self._by_name: dict[str, list[tuple[NodeRef, str, str]]] = defaultdict(list)
-        self._add(graph, "")
-
-    def _add(self, graph: Graph, path: str) -> None:
-        for node in graph.nodes:
-            self._by_name[node.name].append((NodeRef(graph.key, node.name), node.op, path))
-            for body in node.bodies:
-                self._add(body.graph, f"{path}/{node.name}")
-
-    def find(self, op: OpName) -> NodeRef | None:
-        """The longest run of its scopes that is an op's name. The graph optimizer adds others."""
-        scopes = op.name.split("/")
-        for length in range(len(scopes), 0, -1):
-            for start in range(len(scopes) - length, -1, -1):
-                if found := self._by_name.get("/".join(scopes[start : start + length])):
-                    return max(found, key=lambda each: _fit(op, scopes[:start], *each[1:]))[0]
-        return None
-
-
-def _fit(op: OpName, callers: list[str], kind: str, path: str) -> tuple[bool, int]:
-    return kind in op.kind, -len(set(path.split("/")[1:]) ^ set(callers))
 
 
 class TimeByLine:
@@ -80,11 +53,11 @@ class TimeByLine:
         if not timed.ops:
             return
         scale = timed.running / max(timed.sampled, sum(timed.ops.values()))
-        names = _Names(self._graphs.plain(self._graphs.add(timed.concrete.graph)))
+        names = op_names.Index(self._graphs.plain(self._graphs.add(timed.concrete.graph)))
         for op, seconds in timed.ops.items():
             if op.kind.startswith(_INPUT):
                 self._input += seconds * scale
-            elif node := names.find(op):
+            elif node := names.nearest(op.name, op.kind):
                 self._ops[node] += seconds * scale
                 self._assign(self._graphs.op(node), seconds * scale)
 

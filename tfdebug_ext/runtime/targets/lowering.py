@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from tfdebug_ext.model.graph import NodeRef
 from tfdebug_ext.model.probe import Blocker, BlockerKind, Lowering
-from tfdebug_ext.runtime.graphs import errors
+from tfdebug_ext.runtime.graphs import errors, op_names
 from tfdebug_ext.runtime.graphs.graphs import Graphs, input_values
 from tfdebug_ext.runtime.record.recording import Root
 from tfdebug_ext.runtime.targets.programs import Feed, XlaProgram, describe
@@ -57,7 +57,7 @@ def lower(key: int, root: Root | None, graphs: Graphs, ahead_of_time: bool = Fal
             return Lowering(tuple(blockers), complete=False, problem=message)
         if verdict == "done":
             return Lowering(tuple(blockers), complete=True)
-        blocker = blocker_in(message, errors.node_in(message, graphs.plain(key)))
+        blocker = blocker_in(message, op_names.blamed(message, graphs.plain(key)))
         if verdict == "died":
             blocker = Blocker("abort", None, message)
         if (

@@ -11,8 +11,9 @@ import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.ops import summary_ops_v2
 
-from tfdebug_ext.model.graph import Graph, NodeRef, TensorType
+from tfdebug_ext.model.graph import Graph, TensorType
 from tfdebug_ext.model.placement import FallenBack, Placement
+from tfdebug_ext.runtime.graphs import op_names
 from tfdebug_ext.runtime.graphs.machine import short_name
 from tfdebug_ext.runtime.record.hooks import Hooks, Watching
 from tfdebug_ext.runtime.record.recording import Recording
@@ -23,7 +24,6 @@ _DOES_NO_WORK = re.compile(
     r"|Enter|Exit|Merge|_?SwitchN?|NextIteration|LoopCond|ControlTrigger"
 )
 _ONEDNN_PREFIX = re.compile(r"^_(Mkl(Native)?)?")
-_INLINED = re.compile(r"(?:(body|cond|then|else|branch\d+)/_\d+/)?(.*)")
 
 
 class _Op(NamedTuple):
@@ -83,7 +83,9 @@ class PlacementWatcher:
             into[copy.reader].append(kind := _type_of(copy, graph))
             out_of[copy.source].append(kind)
         fallen_back = (
-            FallenBack(kind, device, _traced(name, graph), tuple(into[name]), tuple(out_of[name]))
+            FallenBack(
+                kind, device, op_names.traced(name, graph), tuple(into[name]), tuple(out_of[name])
+            )
             for name, kind, device in ops
             if device != self._device
         )
@@ -114,22 +116,5 @@ def _copies(nodes: list[Any]) -> Iterator[_Copy]:
 
 
 def _type_of(copy: _Copy, graph: Graph) -> TensorType | None:
-    outputs = graph.node(ref).outputs if (ref := _traced(copy.source, graph)) else ()
+    outputs = graph.node(ref).outputs if (ref := op_names.traced(copy.source, graph)) else ()
     return outputs[copy.slot] if copy.slot < len(outputs) else None
-
-
-def _traced(name: str, graph: Graph) -> NodeRef | None:
-    """Returns the op as it was traced. Once inlined, it has its callers' names in front."""
-    if name in graph.by_name:
-        return NodeRef(graph.key, name)
-    for end in (found.start() for found in re.finditer("/", name)):
-        if (caller := graph.by_name.get(name[:end])) and caller.bodies:
-            inlined = _INLINED.fullmatch(name[end + 1 :])
-            assert inlined
-            arm = inlined[1] or ""
-            index = int(arm[6:]) if arm.startswith("branch") else int(arm in ("body", "else"))
-            if index < len(caller.bodies) and (
-                ref := _traced(inlined[2], caller.bodies[index].graph)
-            ):
-                return ref
-    return None
