@@ -54,6 +54,17 @@ def test_a_layer_of_a_sequential_gets_its_backward_pass_on_the_line_that_made_it
     assert (layer.seconds, layer.backward) == pytest.approx((line.seconds, line.backward))
 
 
+def test_a_subclass_of_a_layer_gets_its_time_where_it_is_made_and_not_at_its_base(nb):
+    nb.run("""
+        class Wide(keras.layers.Conv2D):
+            def __init__(self):
+                super().__init__(128, 7)
+        net = keras.Sequential([keras.Input((32, 32, 64)), Wide()])
+    """)
+    cell = "net.predict(np.ones((64, 32, 32, 64)), batch_size=16, verbose=0)"
+    assert nb.check(cell, "--profile").report.profile.lines[0].location.line == 4
+
+
 @pytest.mark.parametrize("loop", ["for row in rows:\n    step(row)", "run(iter(rows))"])
 def test_waiting_for_input_and_python_are_told_apart(nb, loop):
     nb.run("""

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfdebug_ext.model.data import Declaration, Role, Setting, Site
-from tfdebug_ext.model.source import Locate
+from tfdebug_ext.model.source import Frame, Locate
 from tfdebug_ext.runtime.graphs.stacks import GENERATED
 from tfdebug_ext.runtime.objects import keras_types
 from tfdebug_ext.runtime.objects.values import own_attributes
@@ -33,6 +33,12 @@ def sites(calls: declarations.Calls, locate: Locate) -> tuple[Site, ...]:
         if line and (frame := locate(code.co_filename, line, code.co_name)):
             found.append(Site(frame, frame.line + (end_line or line) - line, end_column))
     return tuple(reversed(found))
+
+
+def line(calls: declarations.Calls, locate: Locate) -> Frame | None:
+    """Returns the innermost of the user's lines that is not a subclass's call of its base."""
+    frames = (site.frame for site in reversed(sites(calls, locate)))
+    return next((f for f in frames if ".__init__(" not in f.source.line(f.line)), None)
 
 
 def describe(made: Any, locate: Locate) -> Declaration:

@@ -59,8 +59,8 @@ class KerasStep:
         if not (step := keras_step(root.options.python_function, root.graph.name)):
             return cls()
         model, own = step[0], own_attributes(step[0])
-        compiled = _line(declarations.calls_of(model, is_compile=True), locate)
-        made = _line(declarations.calls_of(model), locate)
+        compiled = declared.line(declarations.calls_of(model, is_compile=True), locate)
+        made = declared.line(declarations.calls_of(model), locate)
         frames = {"data": called, "model": made, "gradients": called}
         frames |= {"loss": compiled, "optimizer": compiled, "metrics": compiled}
         details = {"model": type(model).__name__}
@@ -81,14 +81,8 @@ def layer_section(call: LayerRecord, parent: Section | None, order: int, locate:
         and not keras_types.is_a(owner, "Model")
         and type(layer).__module__.partition(".")[0] in ("keras", "tf_keras")
     )
-    frame = None if is_part else _line(declarations.calls_of(layer), locate)
+    frame = None if is_part else declared.line(declarations.calls_of(layer), locate)
     return Section("layer", layer.name, frame, parent, type(layer).__name__, order=order)
-
-
-def _line(calls: declarations.Calls, locate: Locate) -> Frame | None:
-    """Returns the innermost of the user's lines that is not a subclass's call of its base."""
-    frames = (site.frame for site in reversed(declared.sites(calls, locate)))
-    return next((f for f in frames if ".__init__(" not in f.source.line(f.line)), None)
 
 
 def _name(setting: Any) -> str:

@@ -70,9 +70,9 @@ class TimeByLine:
         # No line of the user's calls a layer of a `Sequential`, so the one that made it stands in.
         for outer, call in reversed([*itertools.pairwise(calls)]):
             if keras_types.is_a(outer.layer, "Functional", "Sequential"):
-                made = declared.sites(declarations.calls_of(call.layer), self._recording.locate)
+                made = declared.line(declarations.calls_of(call.layer), self._recording.locate)
                 if made and len(self._recording.user_stack(call.stack)) >= len(origin.stack):
-                    frame = made[-1].frame
+                    frame = made
                 break
         if frame:
             self._lines[frame, origin.gradient] += seconds
