@@ -213,8 +213,6 @@ class Trace:
     repeats: tuple[Repeat, ...] = ()
     seconds: float = 0.0
     """How long the cell ran."""
-    op_seconds: tuple[tuple[NodeRef, float], ...] = ()
-    """Under `--profile`, each op's running time."""
     updates_weights: bool = False
     """An optimizer took a step, or was traced taking one."""
     placements: tuple[Placement, ...] = ()

@@ -318,10 +318,11 @@ class Check:
         """Joins the user's lines to the graphs, while those are still alive."""
         assert self._watch
         report = result.report
-        if report.profile:
-            trace = replace(trace, op_seconds=report.profile.ops)
         try:
-            drawn = (illustrations.with_provenance(each, trace, probe) for each in report.drawings)
+            drawn = (
+                illustrations.with_provenance(each, trace, probe, report.profile)
+                for each in report.drawings
+            )
             report = result.report = replace(report, drawings=tuple(drawn))
             if self._is_cell:
                 live, locate = self._watch.graphs(), self._cells.locate

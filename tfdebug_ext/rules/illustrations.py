@@ -11,6 +11,7 @@ from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.graph import NO_NODE, Drawing, Graph, Mark
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Frame
+from tfdebug_ext.model.timing import Profile
 from tfdebug_ext.model.trace import Function, Trace
 
 MAX_DRAWINGS = 3
@@ -60,8 +61,10 @@ def of_function(
     return Drawing(title, graph, tuple(marks), findings=tuple(own), is_finished=function.complete)
 
 
-def with_provenance(drawing: Drawing, trace: Trace, probe: Probe) -> Drawing:
-    """Adds the statement or layer of each op to what the drawing knows."""
+def with_provenance(
+    drawing: Drawing, trace: Trace, probe: Probe, profile: Profile | None
+) -> Drawing:
+    """Adds the statement or layer of each op, and its time, to what the drawing knows."""
     function, known = trace.by_key.get(drawing.graph.key), drawing.provenance
     failure = trace.failure_of(function.key) if function and not function.complete else None
     found = probe.provenance(drawing.graph, passages, failure.stack if failure else ())
@@ -71,7 +74,8 @@ def with_provenance(drawing: Drawing, trace: Trace, probe: Probe) -> Drawing:
         arguments={a.placeholder: a.label for a in function.arguments} if function else {},
         start=found.start or known.start,
     )
-    seconds = {op: time for op, time in trace.op_seconds if op.graph in drawing.graph.parts}
+    timed = profile.ops if profile else ()
+    seconds = {op: time for op, time in timed if op.graph in drawing.graph.parts}
     return replace(drawing, provenance=provenance, cell=trace.cell, seconds=seconds)
 
 

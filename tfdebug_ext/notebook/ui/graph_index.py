@@ -47,12 +47,14 @@ class Atlas:
         for index, finding in enumerate(findings):
             if finding.drawing and index not in stories:
                 story = illustrations.story(findings, index)
-                stories[index] = illustrations.with_provenance(story, trace, probe)
+                stories[index] = illustrations.with_provenance(story, trace, probe, report.profile)
         blamed = [f for f in trace.functions if any(f.key == each.function for each in findings)]
         for function in (*trace.samples, *blamed):
             if function.key not in drawings:
                 drawing = illustrations.of_function(function, trace, probe, findings)
-                drawings[function.key] = illustrations.with_provenance(drawing, trace, probe)
+                drawings[function.key] = illustrations.with_provenance(
+                    drawing, trace, probe, report.profile
+                )
         self.sheets = [Sheet(None, story.title, story) for story in stories.values()]
         self.sheets += [
             Sheet(function, label, drawings.get(function.key))
