@@ -34,7 +34,7 @@ tf.function(lambda x: tf.unique_with_counts(x), jit_compile=True)(tf.ones(1))
 import tfdebug_ext
 from tfdebug_ext.views import picture
 report = tfdebug_ext.last_report()
-drawn = bool(picture.render(report.drawings[0]).svg)
+drawn = bool(picture.render_all(report)[0].svg)
 print(tfdebug_ext.__file__, shell.user_ns["early"], report.findings[0].rule, drawn)
 '''
 

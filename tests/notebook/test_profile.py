@@ -3,9 +3,10 @@
 from xml.etree import ElementTree
 
 import pytest
+from support.graphs import picture_of
 
 from tfdebug_ext import Report
-from tfdebug_ext.views import bars, picture
+from tfdebug_ext.views import bars
 
 SORTING = """
     @tf.function(jit_compile={})
@@ -31,7 +32,7 @@ def test_the_slow_line_comes_first_and_the_cell_runs_once(nb, compiled):
     assert assigned + profile.unassigned == pytest.approx(profile.phases.running)
     assert "6 | shifted = tf.sort" in ran.output
     assert "# &lt;b&gt;" in bars.to_html(profile)
-    drawn = ElementTree.fromstring(picture.render(ran.report.drawings[0]).svg)
+    drawn = ElementTree.fromstring(picture_of(ran.report.drawings[0]).svg)
     hot = (box for box in drawn.iter() if any(part.get("fill") == "#f7936f" for part in box))
     assert ["tf.sort" in "".join(box.itertext()) for box in hot] == [True]
 

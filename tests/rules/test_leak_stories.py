@@ -3,9 +3,7 @@
 import re
 
 import pytest
-from support.graphs import groups
-
-from tfdebug_ext.views import picture
+from support.graphs import groups, picture_of
 
 KEPT = """
 class Holder:
@@ -44,7 +42,7 @@ def test_a_leak_is_told_in_three_steps_and_drawn_from_left_to_right(nb, user):
 
     drawing = report.drawings[0]
     assert drawing.title == f"first → {user}"
-    svg = picture.render(drawing).svg
+    svg = picture_of(drawing).svg
     stages = groups(svg, "tfcheck-leak")
     assert [words.split()[0] for words in stages] == ["made", "stored", "used"]
     for words, line in zip(stages, (made, stored, used), strict=True):

@@ -3,8 +3,10 @@
 from xml.etree import ElementTree
 
 from tfdebug_ext.model.graph import Graph, Node, Port, TensorType
+from tfdebug_ext.model.report import Report
 from tfdebug_ext.views.explorer import Explorer
 from tfdebug_ext.views.labels import title_of
+from tfdebug_ext.views.picture import render_all
 
 TENSOR = (TensorType("float32", (None, 3)),)
 
@@ -14,6 +16,11 @@ def chain(names):
     for name in names:
         nodes.append(Node(name, "Relu", (Port(nodes[-1].name, 0),), TENSOR))
     return Graph(1, "f", tuple(nodes), ("x",), (Port(nodes[-1].name, 0),))
+
+
+def picture_of(drawing):
+    """The first picture of a report that has only this drawing."""
+    return render_all(Report(None, "", drawings=(drawing,)))[0]
 
 
 def groups(svg, kind):

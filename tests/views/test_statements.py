@@ -2,9 +2,7 @@
 
 import re
 
-from support.graphs import Tour, groups
-
-from tfdebug_ext.views import picture
+from support.graphs import Tour, groups, picture_of
 
 BLOCKS = """
 class Block(keras.layers.Layer):
@@ -163,13 +161,13 @@ def test_the_passes_of_a_python_loop_are_one_box_for_each_line(nb):
 
 def test_a_function_that_was_traced_before_the_check_has_its_statements_too(nb):
     nb.run("@tf.function\ndef f(x):\n    y = tf.exp(x)\n    return y * x\nf(tf.ones(2));")
-    svg = picture.render(drawing(nb, "f(tf.ones(2));")).svg
+    svg = picture_of(drawing(nb, "f(tf.ones(2));")).svg
     assert {"y = tf.exp(x) In [2], line 3", "return y * x In [2], line 4"} <= {*groups(svg, "node")}
     assert "y: f32[2]" in groups(svg, "edge")
 
 
 def test_an_edge_is_not_named_after_a_result_that_nothing_reads(nb):
     nb.run(BLOCKS)
-    svg = picture.render(drawing(nb, STEP.replace("    return penalty\n", ""))).svg
+    svg = picture_of(drawing(nb, STEP.replace("    return penalty\n", ""))).svg
     assert "penalty =" in svg
     assert "penalty: f32[" not in svg

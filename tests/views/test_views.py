@@ -4,14 +4,14 @@ from dataclasses import replace
 from html.parser import HTMLParser
 
 import pytest
-from support.graphs import Tour, chain, groups
+from support.graphs import Tour, chain, groups, picture_of
 
 from tfdebug_ext.model.finding import Finding, NoFix, Step
 from tfdebug_ext.model.fix import Edit, Fix
 from tfdebug_ext.model.graph import Drawing, Mark, NodeRef
 from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.source import Frame, Source
-from tfdebug_ext.views import closeup, dot, html, layout, picture, text
+from tfdebug_ext.views import closeup, dot, html, layout, text
 
 HOSTILE = '<script>alert(1)</script>"&\\N\x1b[2J'
 
@@ -89,7 +89,7 @@ def test_a_refusal_sets_code_as_code_and_the_users_text_as_text():
 
 def test_the_users_text_stays_text():
     mark = Mark("leak", NodeRef(1, f"{HOSTILE}/op"), HOSTILE)
-    drawn = picture.render(Drawing(HOSTILE, chain([f"{HOSTILE}/op", f"{HOSTILE}/b"]), (mark,)))
+    drawn = picture_of(Drawing(HOSTILE, chain([f"{HOSTILE}/op", f"{HOSTILE}/b"]), (mark,)))
     assert '<script>alert(1)</script>"&\\N' in groups(drawn.svg, "tfcheck-leak")[0].replace(" ", "")
 
     report, tags = report_about(f"y = {HOSTILE}", f"`{HOSTILE}` {HOSTILE}"), set()
@@ -107,7 +107,7 @@ def test_the_users_text_stays_text():
 def test_a_large_graph_is_folded_with_the_finding_open(scoped, marked):
     names = [f"block{i // 200}/layer{i // 10}/op{i}" if scoped else f"op{i}" for i in range(6000)]
     marks = tuple(Mark("unsupported", NodeRef(1, n), n[-8:]) for n in names[3005::5][:marked])
-    svg = picture.render(Drawing("f", chain(names), marks)).svg
+    svg = picture_of(Drawing("f", chain(names), marks)).svg
     assert len(groups(svg, "node")) <= closeup.MAX_BOXES
     assert any(re.fullmatch(r"Relu ✖ \S*op3005", label) for label in groups(svg, "node"))
     assert "f32[?,3]" in svg
@@ -141,5 +141,5 @@ def test_by_name_scope_loops_branches_and_calls_are_frames(nb):
 
 def test_a_layout_that_times_out_leaves_a_sentence(monkeypatch):
     monkeypatch.setattr(layout, "TIMEOUT_SECONDS", 0.0001)
-    drawn = picture.render(Drawing("f", chain(["a"])))
+    drawn = picture_of(Drawing("f", chain(["a"])))
     assert "could not be drawn: Graphviz took more" in html.to_html(Report(1, ""), [drawn])

@@ -33,11 +33,6 @@ def render_all(report: Report) -> list[Picture]:
     return [replace(picture, key=key) for key, picture in enumerate(found)]
 
 
-def render(drawing: Drawing) -> Picture:
-    """Returns the picture of a drawing's first finding, or else its first view."""
-    return _pictures(drawing, 1, ())[0]
-
-
 def _is_of(drawing: Drawing, row: LineValue) -> bool:
     return drawing.title == row.function and not drawing.is_story
 
