@@ -18,12 +18,14 @@ from tfdebug_ext.model.faults import own_fault
 from tfdebug_ext.model.proof import Comparison
 from tfdebug_ext.repair.cell_run import CellRun
 from tfdebug_ext.repair.cells import user_names
+from tfdebug_ext.runtime.graphs import likeness
 from tfdebug_ext.runtime.graphs.graphs import draws_in
 from tfdebug_ext.runtime.record import recorded_calls
 from tfdebug_ext.runtime.record.recorded_calls import CallRecorder, RecordedCall
 from tfdebug_ext.runtime.replay import collecting, comparison, oracle, results
 from tfdebug_ext.runtime.replay.originals import Baseline, Identity, Original
 from tfdebug_ext.runtime.replay.results import Agreement, Results
+from tfdebug_ext.runtime.replay.verdicts import Rounding, Unknown, Verdict
 
 EAGER_SECONDS = 3
 """No further call is run eagerly after this time."""
@@ -115,9 +117,9 @@ class Comparer:
             return direct
         try:
             replayed, has_noise = self._replay(identity, second)
-        except comparison.Rounding as reason:
+        except Rounding as reason:
             return Comparison(name, "unknown", str(reason))
-        except comparison.Unknown as reason:
+        except Unknown as reason:
             eager = self._against_eager(identity, second, suspended)
             return eager or direct or Comparison(name, "unknown", str(reason))
         if direct is None or direct.verdict == "same" or replayed.verdict == "different":
@@ -145,16 +147,16 @@ class Comparer:
             )
         return direct
 
-    def _replay(self, identity: Identity, second: Baseline) -> comparison.Verdict:
+    def _replay(self, identity: Identity, second: Baseline) -> Verdict:
         assert self._first
         original = self._originals[identity]
         if not original.traces:
-            raise comparison.Unknown(original.problem)
+            raise Unknown(original.problem)
         if not (calls := _calls_of(identity, second)):
             if self._first.logged_as[identity] in second.too_large:
                 limit = recorded_calls.MAX_BYTES >> 20
-                raise comparison.Unknown(f"its inputs, outputs and weights exceed {limit} MiB")
-            raise comparison.Unknown("this run finished no call of a `tf.function` of that name")
+                raise Unknown(f"its inputs, outputs and weights exceed {limit} MiB")
+            raise Unknown("this run finished no call of a `tf.function` of that name")
         handles = collecting.handles(user_names(self._shell))
         draws = self._first.logged_as[identity] in second.results.compiled_draws
         return comparison.compare(identity.name, original, calls, self._first.paths, handles, draws)
@@ -165,7 +167,7 @@ class Comparer:
         if second.traces < self._first.traces:
             return True
         old = self._originals[identity].traces[0].graph
-        return not comparison.are_alike(old, _calls_of(identity, second)[0].graph)
+        return not likeness.are_alike(old, _calls_of(identity, second)[0].graph)
 
     def _against_eager(
         self, identity: Identity, second: Baseline, suspended: Suspend

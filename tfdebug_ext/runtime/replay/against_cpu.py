@@ -20,6 +20,7 @@ from tfdebug_ext.runtime.record.recording import Root
 from tfdebug_ext.runtime.replay import collecting, comparison
 from tfdebug_ext.runtime.replay.interpreter import is_refused_layout
 from tfdebug_ext.runtime.replay.replay import ONE_OF_MANY
+from tfdebug_ext.runtime.replay.verdicts import Raises, Rounding, Unknown
 
 
 def compare(root: Root, graphs: Graphs, namespace: Mapping[str, Any]) -> AgainstCpu:
@@ -33,13 +34,13 @@ def compare(root: Root, graphs: Graphs, namespace: Mapping[str, Any]) -> Against
         found, _ = comparison.compare_with_own_graph(
             root.graph.name, root.concrete, calls[: comparison.LEAST_CALLS], paths
         )
-    except comparison.Raises as refusal:
+    except Raises as refusal:
         if is_refused_layout(refusal.op, refusal.error):
             return AgainstCpu("unknown", "the CPU does not run it with channels first")
         return AgainstCpu("raises", errors.gist(refusal.error), node=graphs.ref(refusal.op))
-    except comparison.Rounding as reason:
+    except Rounding as reason:
         return AgainstCpu("rounding", str(reason))
-    except comparison.Unknown as reason:
+    except Unknown as reason:
         return AgainstCpu("unknown", str(reason))
     return AgainstCpu(found.verdict, found.detail.partition(" of this run")[0], found.difference)
 
