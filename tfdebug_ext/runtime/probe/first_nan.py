@@ -28,7 +28,7 @@ from tfdebug_ext.runtime.probe.origins import Origins
 from tfdebug_ext.runtime.record import recorded_calls
 from tfdebug_ext.runtime.record.recording import Recording
 from tfdebug_ext.runtime.record.windows import Call
-from tfdebug_ext.runtime.replay import collecting, good_weights, pipeline, rerun
+from tfdebug_ext.runtime.replay import collecting, good_weights, pipeline, playback, rerun
 from tfdebug_ext.runtime.replay.blame import ELEMENTWISE, Origin, Tracker
 from tfdebug_ext.runtime.replay.good_weights import GoodWeights
 from tfdebug_ext.runtime.replay.incidents import Incident, gravest
@@ -161,13 +161,13 @@ class FirstNan:
         )
 
     def _forward_run(self, forward: Any, incident: Incident) -> ForwardRun:
-        call, state, until = incident.call, incident.state, rerun.deadline()
+        call, state, until = incident.call, incident.state, playback.deadline()
         assert state
         if call.trace.is_gradient:
             for each in self._history.calls_before(call):
                 key = self._graphs.add(rerun.concrete_of(each).graph)
                 if id(forward.graph) in self._graphs.plain(key).parts:
-                    call, state = each, rerun.state_before(each, self._graphs, until)
+                    call, state = each, playback.state_before(each, self._graphs, until)
                     break
         run = ForwardRun(forward, self._graphs, until, incident.seed)
         run.call(call, state)

@@ -27,6 +27,7 @@ from tfdebug_ext.runtime.replay import (
     good_weights,
     line_values,
     pipeline,
+    playback,
     rerun,
 )
 from tfdebug_ext.runtime.replay.incidents import Incident, gravest
@@ -166,7 +167,7 @@ class Inspector:
         return None if any(row.caveat for row in shown.values.rows) else shown
 
     def _replayed(self, call: Call, lines: Lines) -> Shown:
-        graphs, until, name = Graphs(), rerun.deadline(), call.trace.name or ""
+        graphs, until, name = Graphs(), playback.deadline(), call.trace.name or ""
         concrete, notes = rerun.concrete_of(call), []
         seed = self._bad_seed if call is self._bad else None
         replay = Collector(graphs, until, lines, (name, call.number), self._wishes.announce, seed)
@@ -181,12 +182,12 @@ class Inspector:
             replay.run_only_what_is_shown(concrete.graph)
         is_real = True
         try:
-            outputs = replay.call(call, rerun.state_before(call, graphs, until))
-            is_real = bool(call.error) or rerun.agrees(call, replay, outputs, graphs)
+            outputs = replay.call(call, playback.state_before(call, graphs, until))
+            is_real = bool(call.error) or playback.agrees(call, replay, outputs, graphs)
         except Raised:
             notes.append(f"The call stopped after these lines: {call.error}")
         except OutOfSteps:
-            notes.append(f"The replay was stopped after {rerun.MAX_SECONDS} s.")
+            notes.append(f"The replay was stopped after {playback.MAX_SECONDS} s.")
         if not is_real:
             notes.append("The replay's results are not the real call's, so no value here is sure.")
         window = call.window()
@@ -197,7 +198,7 @@ class Inspector:
     def _element(self, name: str, number: int, lines: Lines) -> Shown:
         if (stage := self._mapped[name]()) is None:
             raise NoValues(f"The dataset that maps `{name}` is no longer in memory.")
-        graphs, until, seeds = Graphs(), rerun.deadline(), itertools.count()
+        graphs, until, seeds = Graphs(), playback.deadline(), itertools.count()
 
         def plain() -> Rerun:
             return Rerun(graphs, until, next(seeds))
@@ -233,7 +234,7 @@ class Inspector:
             raise NoValues(f"`{name}` has no recorded call to step through.")
         try:
             with quietly():
-                state = rerun.state_before(call, Graphs(), rerun.deadline())
+                state = playback.state_before(call, Graphs(), playback.deadline())
         except OutOfSteps:
             raise NoValues(f"Reaching call {number:,} of `{name}` takes too long.") from None
         return name, number, Rehearsal(call, state, self._history, self._wishes.scope)

@@ -24,7 +24,7 @@ from tfdebug_ext.runtime.record.history import History
 from tfdebug_ext.runtime.record.hooks import Hooks, Veto
 from tfdebug_ext.runtime.record.recorded_calls import tensors_in
 from tfdebug_ext.runtime.record.windows import Call
-from tfdebug_ext.runtime.replay import closeness, rerun
+from tfdebug_ext.runtime.replay import closeness, playback, rerun
 from tfdebug_ext.runtime.replay.interpreter import quietly
 from tfdebug_ext.runtime.replay.line_values import ENDS, Collector, Seen
 from tfdebug_ext.runtime.replay.lines import Lines
@@ -89,10 +89,10 @@ def compare(
     definition: Frame,
 ) -> Difference | None:
     """Raises `NoValues` where the two cannot be compared."""
-    graphs, until = Graphs(), rerun.deadline()
+    graphs, until = Graphs(), playback.deadline()
     name = call.trace.name or ""
     with quietly():
-        state = rerun.state_before(call, graphs, until)
+        state = playback.state_before(call, graphs, until)
         replay = _Plain(graphs, until, lines, (name, call.number))
         outputs = replay.call(call, state)
         after = replay.state_after(state)

@@ -11,7 +11,7 @@ import tensorflow as tf
 from tfdebug_ext.model.values import NoValues
 from tfdebug_ext.runtime.graphs.graphs import Graphs, bytes_of
 from tfdebug_ext.runtime.record.windows import Call
-from tfdebug_ext.runtime.replay import pipeline, rerun
+from tfdebug_ext.runtime.replay import pipeline, playback, rerun
 from tfdebug_ext.runtime.replay.interpreter import OutOfSteps, Values, quietly
 from tfdebug_ext.runtime.replay.rerun import Rerun
 
@@ -69,7 +69,7 @@ def replay(calls: list[Call], graphs: Graphs, reals: Reals, blamed: Any) -> Any:
 def _state(call: Call, graphs: Graphs, until: float) -> rerun.State:
     """Shapes and indices seldom depend on the weights, so a long way to the call is cut short."""
     try:
-        return rerun.state_before(call, graphs, (time.monotonic() + until) / 2)
+        return playback.state_before(call, graphs, (time.monotonic() + until) / 2)
     except OutOfSteps:
         window = call.window()
         assert window

@@ -15,7 +15,7 @@ from tfdebug_ext.runtime.graphs.finite import count_bad, is_worse
 from tfdebug_ext.runtime.graphs.graphs import Graphs, kinds_and_names
 from tfdebug_ext.runtime.record.batches import Batches
 from tfdebug_ext.runtime.record.windows import Call, Window, results_of
-from tfdebug_ext.runtime.replay import rerun
+from tfdebug_ext.runtime.replay import playback
 from tfdebug_ext.runtime.replay.blame import Origin, Tracker
 from tfdebug_ext.runtime.replay.interpreter import OutOfSteps, quietly
 from tfdebug_ext.runtime.replay.lines import GRADIENT_SCOPE
@@ -71,10 +71,10 @@ class Judge:
             why = "a replay does not bring it back"
             try:
                 with quietly():
-                    for incident in self._search(window, rerun.deadline()):
+                    for incident in self._search(window, playback.deadline()):
                         found.append(incident)
             except OutOfSteps:
-                why = f"replaying it takes more than {rerun.MAX_SECONDS} s"
+                why = f"replaying it takes more than {playback.MAX_SECONDS} s"
             except NoValues:
                 why = "its function is no longer in memory"
             except _Blocked as blocked:
@@ -99,7 +99,7 @@ class Judge:
             has_bad = call in bad_calls or bool(window.harmed and _signs(call))
             is_last = call is window.calls[-1]
             needs_state = bool(window.harmed) or not is_last
-            state = rerun.advance(call, before, self._graphs, until) if needs_state else before
+            state = playback.advance(call, before, self._graphs, until) if needs_state else before
             harmed = [
                 key
                 for key in window.harmed & before.values.keys()

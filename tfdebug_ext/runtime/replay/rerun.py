@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import time
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
@@ -15,8 +15,8 @@ from tfdebug_ext.model.graph import LOOP_OPS
 from tfdebug_ext.model.values import NoValues
 from tfdebug_ext.runtime.graphs.graphs import Graphs, attribute, is_draw, read_variables
 from tfdebug_ext.runtime.record.batches import Batches, GuessedBatches
-from tfdebug_ext.runtime.record.windows import Call, Handle, Window, results_of, with_handle
-from tfdebug_ext.runtime.replay import as_xla, closeness, draws, streams
+from tfdebug_ext.runtime.record.windows import Call, Handle, with_handle
+from tfdebug_ext.runtime.replay import as_xla, draws, streams
 from tfdebug_ext.runtime.replay.interpreter import (
     Check,
     Interpreter,
@@ -25,7 +25,6 @@ from tfdebug_ext.runtime.replay.interpreter import (
     is_static_shape,
 )
 
-MAX_SECONDS = 60
 DRAWN = "depends on random draws or on batches that a replay cannot have again"
 _REPEATABLE = re.compile(
     r"\w*Variable\w*|Resource\w+|VarIsInitializedOp|While|If|Case|StatefulPartitionedCall|Assert"
@@ -346,57 +345,3 @@ _IS_REPEATABLE: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary
 def _is_settled(op: Any) -> bool:
     """Is its result the same whatever numbers its input holds?"""
     return is_static_shape(op) or op.type == "OptionalHasValue"
-
-
-def deadline() -> float:
-    return time.monotonic() + MAX_SECONDS
-
-
-def play(window: Window, graphs: Graphs, until: float) -> Iterator[tuple[Call, State]]:
-    """Yields each call of a window, with the variables as it found them."""
-    state = State()
-    for call in window.calls:
-        yield call, (state := state.updated(call.before))
-        state = advance(call, state, graphs, until)
-
-
-def advance(call: Call, state: State, graphs: Graphs, until: float) -> State:
-    """Returns the variables as a call leaves them."""
-    window = call.window()
-    if not call.trace.variables and not (window and window.batches):
-        return state
-    if call.trace.concrete is None:
-        return State(dict.fromkeys(state.values), batch=state.batch)
-    rerun = Rerun(graphs, until, seed=call.number)
-    rerun.takes_shortcuts = True
-    rerun.call(call, state)
-    return rerun.state_after(state)
-
-
-def state_before(call: Call, graphs: Graphs, until: float) -> State:
-    window = call.window()
-    assert window
-    if not call.trace.variables and not window.batches:
-        return State()
-    return next(state for each, state in play(window, graphs, until) if each is call)
-
-
-def agrees(call: Call, rerun: Rerun, outputs: Values, graphs: Graphs) -> bool:
-    """Does a replay give the real call's results, as far as it claims to?"""
-    graph, real = concrete_of(call).graph, results_of(call)
-    if isinstance(call.outputs, tf.experimental.Optional) and real:
-        if outputs[0] is None or rerun.drawn.get(outputs[0]):
-            return True
-        outputs = tf.raw_ops.OptionalGetValue(
-            optional=outputs[0],
-            output_types=[value.dtype for value in real],
-            output_shapes=[value.shape for value in real],
-        )
-    dtypes = {t.dtype for _, node in graphs.plain(id(graph)).walk() for t in node.outputs}
-    relative = 10 * closeness.tolerance(dtypes, across_xla=True)
-    for ours, theirs in zip(outputs, real, strict=False):
-        if ours is None or rerun.drawn.get(ours) or not closeness.is_inexact(theirs):
-            continue
-        if closeness.gap(ours, theirs) > relative * max(closeness.size(theirs), 1e-3):
-            return False
-    return True
