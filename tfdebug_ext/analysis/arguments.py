@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Sequence
 from inspect import Parameter, Signature
 from typing import Any, NamedTuple
 
@@ -171,3 +172,21 @@ def passed_for(program: Program, parameter: ast.arg) -> list[ast.expr]:
     function = scopes.scope_of(parameter)
     sites = calls.callers(program, function).calls if isinstance(function, Function) else []
     return [given for call in sites if (given := argument(program, call, parameter.arg))]
+
+
+def receivers(
+    program: Program, call: ast.Call, node: ast.expr
+) -> Sequence[ast.arg | ast.Attribute]:
+    """Returns the user's parameters that get an argument, or the reads of its field."""
+    name, reached = parameter_for(program, call, node), calls.callees(program, call)
+    if symbols.called(program, call, "functools.partial") and call.args:
+        reached = calls.functions_of(program, call.args[0])
+        position = call.args.index(node) if node in call.args else 0
+        names = list(signature_of(reached[0]).parameters) if reached else []
+        name = names[position - 1] if 0 < position <= len(names) else name
+    made = symbols.symbol(program, call.func)
+    if made and made.is_class and not reached and made.package not in symbols.GRAPH_PACKAGES:
+        return [a for a in program.find(ast.Attribute) if a.attr == name and scopes.is_read(a)]
+    if any(syntax.name_of(function) == "__init__" for function in reached):
+        return []
+    return [p for function in reached for p in syntax.parameters(function) if p.arg == name]

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import ast
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tfdebug_ext.analysis import (
     arguments,
     calls,
     dataflow,
-    effects,
     scopes,
     symbols,
     syntax,
@@ -18,22 +17,11 @@ from tfdebug_ext.analysis import (
 )
 from tfdebug_ext.analysis.syntax import Nodes
 from tfdebug_ext.model.python import NUMBERS, TENSORS
-from tfdebug_ext.refactor import replace_call
+from tfdebug_ext.refactor import graph_blocks, replace_call
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.refusal import Refusal
-from tfdebug_ext.refactor.tables import numpy_names
+from tfdebug_ext.refactor.tables import numpy_names, op_parameters
 
-_WHOLE = (
-    "shape", "size", "num", "depth", "k", "multiples", "maxlen", "num_samples", "dims", "begin",
-    "paddings", "indices", "ids", "index", "branch_index", "shift", "repeats", "lengths",
-    "num_rows", "num_columns", "num_segments", "num_classes", "maximum_iterations",
-)  # fmt: skip
-"""The parameters of ops that take whole numbers."""
-_STATIC = (
-    "axis", "training", "name", "num_or_size_splits", "ksize", "strides", "perm", "seed",
-    "keepdims", "dilations", "batch_dims", "ord",
-)  # fmt: skip
-"""The parameters of ops that take only Python values."""
 _COMPUTES = "What Python worked out from it is now computed by ops, which may round or overflow."
 _SIZES = "Sizes that come from it are no longer known during the trace."
 
@@ -198,7 +186,7 @@ class Promotion:
         if isinstance(outer, ast.BoolOp | ast.UnaryOp):
             self._truth(outer)
         elif isinstance(outer, ast.If | ast.While | ast.IfExp) and outer.test is test:
-            self._graph_block(outer)
+            graph_blocks.require_convertible(self.program, outer, self._lenient)
             self.patch.caveat(f"The test on line {test.lineno} is made in the graph.")
         elif (named := syntax.assigned_to(test)) and all(isinstance(t, ast.Name) for t in named):
             for use in (use for target in named for use in dataflow.uses(self.program, target)):
@@ -211,35 +199,8 @@ class Promotion:
             self.program, call
         ):
             raise Refusal(f"line {test.lineno} needs {syntax.brief(test)} as Python's truth value")
-        elif arguments.parameter_for(self.program, call, test) in _STATIC:
+        elif arguments.parameter_for(self.program, call, test) in op_parameters.STATIC:
             raise Refusal(f"{syntax.brief(call.func)} takes only a Python value there")
-
-    def _graph_block(self, block: ast.If | ast.IfExp | syntax.Loop) -> None:
-        """Refuses a branch or a loop that would not work as part of the graph."""
-        program, line = self.program, block.lineno
-        if not self._lenient and not types.is_converted(program, block):
-            raise Refusal(f"Python decides by it on line {line}, which AutoGraph does not reach")
-        for effect in effects.effects(program, block, "write", "output", "draw"):
-            if not (
-                self._lenient
-                and effect.kind == "write"
-                and not symbols.is_method_call(effect.node, *effects.ADDS)
-            ):
-                raise Refusal(f"Python decides by it on line {line}, and {effect}")
-        results: list[ast.AST] = [block.body, block.orelse] if isinstance(block, ast.IfExp) else []
-        if isinstance(block, ast.stmt):
-            live = dataflow.live_out(program, [block])
-            results += [n for n in scopes.outer_bindings(block) if scopes.bound_name(n) in live]
-        for node in results:
-            value = types.value_of(program, node) if isinstance(node, ast.expr) else None
-            if value and value.kind not in (*TENSORS, *NUMBERS, "bool"):
-                raise Refusal(
-                    f"line {line} chooses by it between Python objects, which a graph cannot"
-                )
-            if isinstance(block, syntax.Loop) and symbols.called(
-                program, syntax.assigned_value(node), "tf.concat"
-            ):
-                raise Refusal(f"a value grows in the loop on line {line}")
 
     def _in_a_list(self, node: ast.expr, is_int: bool, listed: ast.List | ast.Tuple) -> None:
         self._stays_whole = True
@@ -292,9 +253,12 @@ class Promotion:
             program, call, "print", "range", "min", "max", "abs", "float", "int"
         ):
             self._builtin(node, is_int, call, builtin)
-        elif receivers := self._receivers(call, node, name):
+        elif receivers := arguments.receivers(program, call, node):
             for receiver in () if is_list else receivers:
-                (self.follow if isinstance(receiver, ast.arg) else self.use)(receiver, is_int)
+                if isinstance(receiver, ast.arg):
+                    self.follow(receiver, is_int)
+                else:
+                    self.use(receiver, is_int)
         elif numpy_names.translate(self.patch, call):
             self.patch.caveat(_COMPUTES)
             self._stays_whole = True
@@ -308,35 +272,9 @@ class Promotion:
         else:
             raise Refusal(f"it goes to {syntax.brief(call.func)}, which may need a Python number")
 
-    def _receivers(self, call: ast.Call, node: ast.expr, name: str | None) -> list[Any]:
-        """Returns the user's parameters that get an argument, or the reads of its field."""
-        program, reached = self.program, calls.callees(self.program, call)
-        if symbols.called(program, call, "functools.partial") and call.args:
-            reached, position = (
-                calls.functions_of(program, call.args[0]),
-                call.args.index(node) if node in call.args else 0,
-            )
-            names = list(arguments.signature_of(reached[0]).parameters) if reached else []
-            name = names[position - 1] if 0 < position <= len(names) else name
-        made = symbols.symbol(program, call.func)
-        if made and made.is_class and not reached and made.package not in symbols.GRAPH_PACKAGES:
-            return [a for a in program.find(ast.Attribute) if a.attr == name and scopes.is_read(a)]
-        if any(syntax.name_of(function) == "__init__" for function in reached):
-            return []
-        return [p for function in reached for p in syntax.parameters(function) if p.arg == name]
-
-    def takes_tensor(self, call: ast.Call, node: ast.expr) -> bool:
-        """Does an op take a tensor for the parameter that gets this argument?"""
-        name, called = (
-            arguments.parameter_for(self.program, call, node),
-            syntax.last_name(call.func) or "",
-        )
-        is_static = name in _STATIC and not called.startswith("stateless")
-        return not is_static and (name != "num" or called == "linspace")
-
     def _op(self, node: ast.expr, is_int: bool, call: ast.Call, name: str | None) -> None:
         program, called = self.program, syntax.last_name(call.func) or ""
-        if not self.takes_tensor(call, node):
+        if not op_parameters.takes_tensor(program, call, node):
             raise Refusal(f"{syntax.brief(call.func)} takes only a Python value for `{name}`")
         asked = arguments.argument(program, call, "dtype")
         natural, dtype = "int32" if is_int else "float32", types.dtype_named(program, asked)
@@ -351,7 +289,7 @@ class Promotion:
             self._stays_whole = True
             if called == "cast" and not is_int:
                 self._meet(node, False, "float32")  # A Python float goes through 32 bits first.
-        elif name in _WHOLE or by_position or (name == "step" and is_int):
+        elif name in op_parameters.WHOLE or by_position or (name == "step" and is_int):
             self._stays_whole = True
             if name not in ("indices", "ids"):
                 self._meet(node, is_int, "int64" if name == "step" else "int32")
@@ -381,7 +319,7 @@ class Promotion:
             patch.caveat(f"Line {node.lineno} prints a tensor, and only during the trace.")
         elif name == "range" and isinstance(loop, ast.For):
             if not self._lenient:
-                self._graph_block(loop)
+                graph_blocks.require_convertible(self.program, loop, self._lenient)
             patch.caveat(f"The loop on line {loop.lineno} runs in the graph.")
             self.follow(loop.target, True)
         elif name == "range":

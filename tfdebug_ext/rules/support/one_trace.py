@@ -16,6 +16,7 @@ from tfdebug_ext.refactor import move, replace_call, sizes, tracing
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.promotion import Promotion
 from tfdebug_ext.refactor.refusal import Refusal
+from tfdebug_ext.refactor.tables import op_parameters
 from tfdebug_ext.rules.support import evidence
 from tfdebug_ext.rules.support.goals import program_of
 
@@ -142,7 +143,7 @@ def _as_tensor(patch: Patch, name: str, values: list[Value], traces: Sequence[Fu
         elif (
             not call
             or not symbols.makes_ops(program, call)
-            or not promotion.takes_tensor(call, use)
+            or not op_parameters.takes_tensor(program, call, use)
         ):
             raise Refusal(f"Python itself reads `{name}`, on line {use.lineno}")
         else:
