@@ -37,73 +37,18 @@ Print `model.summary()`, and hold the last layer's shape against that of one bat
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
-from tfdebug_ext.model.data import Maker, Tensor
+from tfdebug_ext.model.data import Maker
 from tfdebug_ext.model.finding import Finding
-from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Location
 from tfdebug_ext.model.trace import Trace
-from tfdebug_ext.refactor.patch import Patch
-from tfdebug_ext.refactor.refusal import Refusal
-from tfdebug_ext.rules.support import declared, fed, layer_edits, losses, operands
+from tfdebug_ext.rules.support import declared, fed, label_goals, layer_edits, losses, operands
 from tfdebug_ext.rules.support.goals import Goal
-from tfdebug_ext.rules.support.layer_edits import NEW_WEIGHTS
+from tfdebug_ext.rules.support.label_goals import Pair
 from tfdebug_ext.rules.support.operands import Case, fit, spelled
-
-Sizes = tuple[int | None, ...]
-
-
-@dataclass(frozen=True)
-class _Pair:
-    case: Case
-    labels: Tensor
-    """With the range of all of them, where that is known."""
-    predictions: Tensor
-    wanted: Sizes
-    """One example's labels, less any last axis of 1."""
-    given: Sizes
-    """One example's predictions."""
-    kind: losses.Kind | None
-
-    @property
-    def head(self) -> Maker:
-        return self.case.data.size_maker(self.predictions, -1)
-
-    @property
-    def choice(self) -> losses.Choice | None:
-        clash = self.case.clash
-        return self.kind and losses.choice(self.case.program, self.kind, clash.feed, clash.declared)
-
-    @property
-    def classes(self) -> int | None:
-        """How many the labels name, if they are class numbers."""
-        labels = self.labels
-        is_ids = labels.is_whole and labels.is_complete and (labels.low or 0) >= 0
-        return int(labels.high or 0) + 1 if is_ids else None
-
-    def finding(
-        self, message: str, words: str, at: Location | None, *goals: Goal, by_hand: str = ""
-    ) -> Finding:
-        case, head = self.case, self.head
-        own, theirs = operands.differing(self.labels.shape, self.predictions.shape)
-        own, theirs = ([axis for axis in axes if axis] for axes in (own, theirs))
-        rows = [
-            operands.row(case.name(0, "the labels"), self.labels, *own),
-            operands.row(case.name(1, "the predictions"), self.predictions, *theirs),
-        ]
-        story = [
-            operands.step("The loss is chosen here", self.choice),
-            operands.size_step(
-                "the predictions", self.predictions, (theirs or [-1])[-1], case.probe
-            ),
-            layer_edits.size_step(case.program, head),
-        ]
-        return case.finding("label-mismatch", message, words, at, rows, story, goals, by_hand)
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
@@ -112,7 +57,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             yield finding
 
 
-def _pair(case: Case) -> _Pair | None:
+def _pair(case: Case) -> Pair | None:
     labels, predictions = case.clash.operands
     feed = case.clash.feed
     # Keras may have reshaped either on the way to the op that failed.
@@ -123,10 +68,10 @@ def _pair(case: Case) -> _Pair | None:
         return None
     wanted = labels.shape[1:-1] if labels.shape[1:] and labels.shape[-1] == 1 else labels.shape[1:]
     kind = losses.kind_of(case.clash.name)
-    return _Pair(case, labels, predictions, wanted, predictions.shape[1:], kind)
+    return Pair(case, labels, predictions, wanted, predictions.shape[1:], kind)
 
 
-def _explain(pair: _Pair) -> Finding | None:
+def _explain(pair: Pair) -> Finding | None:
     wanted, given, kind = pair.wanted, pair.given, pair.kind
     feed = pair.case.clash.feed
     if not given or (feed and feed.stages and not fed.batch_stages(feed.stages)):
@@ -155,27 +100,46 @@ def _explain(pair: _Pair) -> Finding | None:
     return _other_size(pair)
 
 
-def _is_one_hot(pair: _Pair) -> bool:
+def _is_one_hot(pair: Pair) -> bool:
     labels = pair.labels
     if labels.high is None:
         return fit(pair.wanted, pair.given)
     return labels.low == 0 and labels.high <= 1 and fit(pair.wanted[:-1], pair.given[:-1])
 
 
-def _at_loss(pair: _Pair) -> Location | None:
+def _finding(
+    pair: Pair, message: str, words: str, at: Location | None, *goals: Goal, by_hand: str = ""
+) -> Finding:
+    case, head = pair.case, pair.head
+    own, theirs = operands.differing(pair.labels.shape, pair.predictions.shape)
+    own, theirs = ([axis for axis in axes if axis] for axes in (own, theirs))
+    rows = [
+        operands.row(case.name(0, "the labels"), pair.labels, *own),
+        operands.row(case.name(1, "the predictions"), pair.predictions, *theirs),
+    ]
+    story = [
+        operands.step("The loss is chosen here", pair.choice),
+        operands.size_step("the predictions", pair.predictions, (theirs or [-1])[-1], case.probe),
+        layer_edits.size_step(case.program, head),
+    ]
+    return case.finding("label-mismatch", message, words, at, rows, story, goals, by_hand)
+
+
+def _at_loss(pair: Pair) -> Location | None:
     return operands.place(pair.choice)
 
 
-def _at_head(pair: _Pair) -> Location | None:
+def _at_head(pair: Pair) -> Location | None:
     return operands.place_of(pair.head, pair.case.probe)
 
 
-def _metric(pair: _Pair) -> Finding:
+def _metric(pair: Pair) -> Finding:
     """The loss has taken both, so neither the labels nor the model are at fault."""
     clash, made = pair.case.clash, pair.case.clash.declared
     assert made
     at = losses.metric_choice(pair.case.program, clash.feed, made)
-    return pair.finding(
+    return _finding(
+        pair,
         f"the metric `{made.kind}` cannot compare these labels with these predictions",
         "The loss takes them, and this metric wants its labels in another form.",
         operands.place(at),
@@ -187,7 +151,7 @@ def _metric(pair: _Pair) -> Finding:
 # The labels' form is not the loss's
 
 
-def _numbers_for_rows(pair: _Pair) -> Finding:
+def _numbers_for_rows(pair: Pair) -> Finding:
     words = (
         f"`{pair.case.clash.name}` wants a row of {pair.given[-1]} for each example, as the "
         "predictions have. Each label here is one number."
@@ -196,7 +160,7 @@ def _numbers_for_rows(pair: _Pair) -> Finding:
     return _other_form(pair, message, words, "sparse")
 
 
-def _rows_for_numbers(pair: _Pair) -> Finding:
+def _rows_for_numbers(pair: Pair) -> Finding:
     words = (
         f"`{pair.case.clash.name}` wants one number for each example. Each label here is a row of "
         f"{pair.wanted[-1]}."
@@ -205,99 +169,38 @@ def _rows_for_numbers(pair: _Pair) -> Finding:
     return _other_form(pair, message, words, "categorical")
 
 
-def _other_form(pair: _Pair, message: str, words: str, kind: losses.Kind) -> Finding:
+def _other_form(pair: Pair, message: str, words: str, kind: losses.Kind) -> Finding:
     """A loss that has served for training stays, and these labels are the odd ones."""
-    feed, encode = pair.case.clash.feed, partial(_encode, pair, kind == "sparse")
+    feed, encode = pair.case.clash.feed, partial(label_goals.encode, pair, kind == "sparse")
     if feed and (feed.has_trained or feed.is_validation):
         words += " The labels that the model has trained on are in the other form."
-        return pair.finding(message, words, _at_labels(pair), encode)
-    return pair.finding(message, words, _at_loss(pair), partial(_swap, pair, kind), encode)
-
-
-def _encode(pair: _Pair, as_rows: bool) -> Fix | None:
-    patch, feed, width = Patch(pair.case.program), pair.case.clash.feed, pair.given[-1]
-    at, is_column = pair.case.written.node, (pair.labels.shape or ())[1:][-1:] == (1,)
-    is_sized = (pair.classes or 0) <= (width or 0) if as_rows else fit(pair.wanted, pair.given)
-    if not (feed and at and is_sized) or (pair.kind == "binary" and not feed.has_trained):
-        return None
-    tf = patch.tf(at)
-
-    def change(text: str, is_tensor: bool) -> str:
-        if not as_rows:
-            return f"{tf}.argmax({text}, axis=-1)"
-        text = f"{text}[..., 0]" if is_column else text
-        text = text if "int" in pair.labels.dtype else f"{tf}.cast({text}, {tf}.int32)"
-        return f"{tf}.one_hot({text}, {width})"
-
-    fed.rewrite(patch, feed, "y", change)
-    title = "Make the labels one-hot" if as_rows else "Turn the labels into class numbers"
-    return patch.fix(title, "The loss and the model stay as they are.")
-
-
-def _swap(pair: _Pair, kind: losses.Kind) -> Fix:
-    assert pair.kind
-    patch, head, effect = Patch(pair.case.program), pair.head, ""
-    if pair.labels.dtype == "string":
-        raise Refusal("the labels are strings, which no loss takes")
-    losses.swap(patch, pair.choice, pair.kind, kind, pair.case.clash.feed)
-    needed = pair.wanted[-1] if kind == "categorical" else pair.classes
-    if needed and (
-        needed > (pair.given[-1] or 0) or (kind == "categorical" and needed != pair.given[-1])
-    ):
-        layer_edits.set_size(patch, head, needed)
-        effect = f" The last layer gets {needed} units, one for each class. {NEW_WEIGHTS}"
-    if pair.kind == "binary" and head.declared and head.declared.setting("activation") == "sigmoid":
-        layer_edits.set_option(patch, head.declared, "activation", '"softmax"')
-        effect += " A softmax takes the sigmoid's place, so the classes exclude each other."
-    what = "class numbers" if kind == "sparse" else "one-hot rows"
-    return patch.fix(f"Use the loss for {what}", f"The labels stay as they are.{effect}")
+        return _finding(pair, message, words, _at_labels(pair), encode)
+    return _finding(
+        pair, message, words, _at_loss(pair), partial(label_goals.swap, pair, kind), encode
+    )
 
 
 # The model's output is not the labels' shape
 
 
-def _one_for_many(pair: _Pair) -> Finding:
+def _one_for_many(pair: Pair) -> Finding:
     subject = operands.subject(pair.head, pair.case.probe)
     words = f"`{pair.case.clash.name}` compares them place by place, so their shapes must be equal."
-    goals: list[Goal] = [partial(_one_unit, pair)]
+    goals: list[Goal] = [partial(label_goals.one_unit, pair)]
     if pair.kind == "binary":
-        goals.append(partial(_swap, pair, "sparse"))
+        goals.append(partial(label_goals.swap, pair, "sparse"))
     message = f"each example has one label, and {subject} gives {pair.given[-1]} numbers"
-    return pair.finding(message, words, _at_head(pair), *goals)
+    return _finding(pair, message, words, _at_head(pair), *goals)
 
 
-def _one_unit(pair: _Pair) -> Fix | None:
-    patch, made = Patch(pair.case.program), pair.head.declared
-    if pair.kind == "categorical":
-        raise Refusal("the labels are not whole numbers, so they name no class")
-    layer_edits.set_size(patch, pair.head, 1)
-    if made and made.setting("activation") == "softmax":
-        layer_edits.set_option(patch, made, "activation", '"sigmoid"' if pair.kind else "None")
-    meaning = "It is the probability of class 1. " if pair.kind else ""
-    return patch.fix("Predict one number", meaning + NEW_WEIGHTS)
-
-
-def _other_width(pair: _Pair) -> Finding:
+def _other_width(pair: Pair) -> Finding:
     subject = operands.subject(pair.head, pair.case.probe)
     message = f"each label has {pair.wanted[-1]} numbers, and {subject} gives {pair.given[-1]}"
     words = f"`{pair.case.clash.name}` compares them place by place, so their shapes must be equal."
-    return pair.finding(message, words, _at_head(pair), partial(_set_width, pair))
+    return _finding(pair, message, words, _at_head(pair), partial(label_goals.set_width, pair))
 
 
-def _set_width(pair: _Pair) -> Fix | None:
-    patch, width, feed = Patch(pair.case.program), pair.wanted[-1], pair.case.clash.feed
-    if width is None:
-        return None
-    if feed and feed.has_trained:
-        raise Refusal(
-            "the model has trained on labels of its own width",
-            "Encode these labels with as many classes as those that it trained on.",
-        )
-    layer_edits.set_size(patch, pair.head, width)
-    return patch.fix(f"Set the layer's `{pair.head.setting}` to {width}", NEW_WEIGHTS)
-
-
-def _last_recurrent(pair: _Pair) -> Maker | None:
+def _last_recurrent(pair: Pair) -> Maker | None:
     layers = pair.case.data.layers_before(pair.predictions)
     rank = len(pair.given) + 1
     for layer in layers:
@@ -308,7 +211,7 @@ def _last_recurrent(pair: _Pair) -> Maker | None:
     return None
 
 
-def _axis_too_many(pair: _Pair) -> Finding:
+def _axis_too_many(pair: Pair) -> Finding:
     probe = pair.case.probe
     words = (
         f"The model gives {spelled(pair.given)} for each example, and its label is "
@@ -316,8 +219,8 @@ def _axis_too_many(pair: _Pair) -> Finding:
     )
     if recurrent := _last_recurrent(pair):
         message = f"{operands.subject(recurrent, probe)} gives every step, and the labels have none"
-        goal = partial(_return_sequences, pair, recurrent, False)
-        return pair.finding(message, words, operands.place_of(recurrent, probe), goal)
+        goal = partial(label_goals.return_sequences, pair, recurrent, False)
+        return _finding(pair, message, words, operands.place_of(recurrent, probe), goal)
     layers = pair.case.data.layers_before(pair.predictions)
     run = [m for m in layers if m.declared and m.declared.role == "layer"]
     dense = [m for m in run if m.declared and m.declared.kind == "Dense"]
@@ -326,12 +229,12 @@ def _axis_too_many(pair: _Pair) -> Finding:
     first = _first_of_head(pair, [m for m in dense if run.index(m) < stop])
     message = f"the model ends with {len(pair.given) + 1} axes, since no layer merges them"
     words += " A `Dense` layer changes only the last axis, and keeps the others."
-    goals = [partial(_merge_axes, pair, first, pools) for pools in (False, True)]
+    goals = [partial(label_goals.merge_axes, pair, first, pools) for pools in (False, True)]
     at = operands.place_of(first, probe) if first else _at_head(pair)
-    return pair.finding(message, words, at, *goals)
+    return _finding(pair, message, words, at, *goals)
 
 
-def _first_of_head(pair: _Pair, dense: list[Maker]) -> Maker | None:
+def _first_of_head(pair: Pair, dense: list[Maker]) -> Maker | None:
     """Returns the head's first `Dense`, past one that declares the input."""
     calls = [(m, declared.own_call(pair.case.program, m.declared)) for m in dense]
     free = [
@@ -340,23 +243,7 @@ def _first_of_head(pair: _Pair, dense: list[Maker]) -> Maker | None:
     return (free or dense)[-1] if dense else None
 
 
-def _merge_axes(pair: _Pair, first: Maker | None, pools: bool) -> Fix | None:
-    between, program = pair.given[:-1], pair.case.program
-    if (pools and len(between) > 3) or (not pools and None in between):
-        return None
-    if not first:
-        raise Refusal("the model does not end in a `Dense` layer")
-    layer = f"GlobalAveragePooling{len(between)}D()" if pools else "Flatten()"
-    patch = Patch(program)
-    layer_edits.insert_before(patch, first.declared, layer)
-    size = math.prod(size or 1 for size in between)
-    effect = (
-        "It averages over those axes." if pools else f"The next layer sees {size} times as much."
-    )
-    return patch.fix(f"Put `{layer}` before the head", f"{effect} {NEW_WEIGHTS}")
-
-
-def _axis_too_few(pair: _Pair) -> Finding:
+def _axis_too_few(pair: Pair) -> Finding:
     words = (
         f"The model gives {spelled(pair.given)} for each example, and its label is "
         f"{spelled(pair.wanted)}."
@@ -366,29 +253,22 @@ def _axis_too_few(pair: _Pair) -> Finding:
     if recurrent and steps and fit(steps[1:2], pair.wanted[:1]):
         subject = operands.subject(recurrent, pair.case.probe)
         message = f"{subject} gives only its last step, and there is a label for each step"
-        goal = partial(_return_sequences, pair, recurrent, True)
-        return pair.finding(message, words, operands.place_of(recurrent, pair.case.probe), goal)
+        goal = partial(label_goals.return_sequences, pair, recurrent, True)
+        return _finding(pair, message, words, operands.place_of(recurrent, pair.case.probe), goal)
     by_hand = (
         "See whether the labels were made one-hot twice, or whether a layer flattens too much."
     )
     message = "the labels have more axes than the model's predictions"
-    return pair.finding(message, words, _at_labels(pair) or _at_head(pair), by_hand=by_hand)
+    return _finding(pair, message, words, _at_labels(pair) or _at_head(pair), by_hand=by_hand)
 
 
-def _at_labels(pair: _Pair) -> Location | None:
+def _at_labels(pair: Pair) -> Location | None:
     feed, program = pair.case.clash.feed, pair.case.program
     node = feed and fed.argument(program, feed, "y")
     return declared.last_set(program, node) if node else None
 
 
-def _return_sequences(pair: _Pair, layer: Maker, value: bool) -> Fix:
-    patch = Patch(pair.case.program)
-    layer_edits.set_option(patch, layer.declared, "return_sequences", str(value))
-    title = "Predict at every step" if value else "Predict from the last step"
-    return patch.fix(title, NEW_WEIGHTS)
-
-
-def _other_size(pair: _Pair) -> Finding | None:
+def _other_size(pair: Pair) -> Finding | None:
     case, labels = pair.case, pair.labels.shape or ()
     sizes = (pair.predictions.shape or ())[: len(labels)]
     axes = [axis for axis in operands.differing(labels, sizes)[0] if axis]
@@ -401,23 +281,6 @@ def _other_size(pair: _Pair) -> Finding | None:
     words = f"That size comes from {operands.subject(maker, case.probe)}."
     by_hand = "Follow that axis through `model.summary()`. Strides and pooling shrink it."
     at = operands.place_of(maker, case.probe)
-    return pair.finding(message, words, at, partial(_crop, pair, maker), by_hand=by_hand)
-
-
-def _crop(pair: _Pair, maker: Maker) -> Fix | None:
-    """Pooling rounds an odd size up, so that scaling up again gives a little too much."""
-    kind, head = maker.declared.kind if maker.declared else "", pair.head.declared
-    sizes = zip(pair.given[:-1], (pair.labels.shape or ())[1:], strict=False)
-    spare = [(0, given - wanted) if given and wanted else (0, 0) for given, wanted in sizes]
-    is_little = all(
-        0 <= extra < (size or 1) / 4 for (_, extra), size in zip(spare, pair.given, strict=False)
+    return _finding(
+        pair, message, words, at, partial(label_goals.crop, pair, maker), by_hand=by_hand
     )
-    if not (
-        kind.startswith("UpSampling") and is_little and head and head.kind == f"Conv{len(spare)}D"
-    ):
-        return None
-    patch = Patch(pair.case.program)
-    layer_edits.insert_before(
-        patch, head, f"Cropping{len(spare)}D({tuple(spare) if spare[1:] else spare[0]})"
-    )
-    return patch.fix("Cut off the extra places", "They lie at the end, where the pooling padded.")
