@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfdebug_ext.model.graph import TensorType
+from tfdebug_ext.runtime.graphs.shapes import plain_shape
 
 MAX_ITEMS = 50
 MAX_TEXT = 200
@@ -23,8 +24,7 @@ def of(concrete: Any) -> Iterator[tuple[str, TensorType | str]]:
 def _parts(name: str, kind: Any) -> Iterator[tuple[str, TensorType | str]]:
     own = vars(kind) if hasattr(kind, "__dict__") else {}
     if isinstance(kind, tf.TensorSpec):
-        shape = None if kind.shape.rank is None else tuple(kind.shape.as_list())
-        yield name, TensorType(kind.dtype.name, shape)
+        yield name, TensorType(kind.dtype.name, plain_shape(kind.shape))
     elif "mapping" in own:
         for key, item in list(own["mapping"].items())[:MAX_ITEMS]:
             yield from _parts(f"{name}[{_value(key)}]", item)
@@ -53,3 +53,20 @@ def _value(value: Any) -> str:
     if kind.__name__ == "function":
         return str(value.__name__)
     return f"<{kind.__name__} {id(value) >> 4 & 0xFFFF:04x}>"
+
+
+def labels(name: str, kind: Any) -> list[str]:
+    """Returns a name for each tensor of an argument, in the order of its placeholders."""
+    parts = vars(kind) if hasattr(kind, "__dict__") else {}
+    if "mapping" in parts:
+        steps = [(f"[{key!r}]", parts["mapping"][key]) for key in sorted(parts["mapping"])]
+    elif "attribute_names" in parts:
+        named = zip(parts["attribute_names"], parts["attributes"].components, strict=True)
+        steps = [(f".{field}", item) for field, item in named]
+    elif "components" in parts:
+        steps = [(f"[{index}]", item) for index, item in enumerate(parts["components"])]
+    elif "components_tuple" in parts:
+        return labels(name, parts["components_tuple"])
+    else:
+        return [name] * len(kind.flatten())
+    return [label for step, item in steps for label in labels(name + step, item)]

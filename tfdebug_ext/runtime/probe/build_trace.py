@@ -6,7 +6,6 @@ import inspect
 import os
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.framework import config
@@ -220,23 +219,6 @@ def _arguments(root: Root) -> Iterator[Argument]:
     for parameter in root.concrete.function_type.parameters.values():
         plain = isinstance(parameter.type_constraint, tf.TensorSpec)
         plain = plain and parameter.kind is inspect.Parameter.POSITIONAL_OR_KEYWORD
-        labels = _labels(parameter.name, parameter.type_constraint)
+        labels = signatures.labels(parameter.name, parameter.type_constraint)
         for label, tensor in zip(labels, placeholders, strict=False):
             yield Argument(tensor.op.name, parameter.name if plain else None, label)
-
-
-def _labels(name: str, kind: Any) -> list[str]:
-    """Returns a name for each tensor of an argument, in the order of its placeholders."""
-    parts = vars(kind) if hasattr(kind, "__dict__") else {}
-    if "mapping" in parts:
-        steps = [(f"[{key!r}]", parts["mapping"][key]) for key in sorted(parts["mapping"])]
-    elif "attribute_names" in parts:
-        named = zip(parts["attribute_names"], parts["attributes"].components, strict=True)
-        steps = [(f".{field}", item) for field, item in named]
-    elif "components" in parts:
-        steps = [(f"[{index}]", item) for index, item in enumerate(parts["components"])]
-    elif "components_tuple" in parts:
-        return _labels(name, parts["components_tuple"])
-    else:
-        return [name] * len(kind.flatten())
-    return [label for step, item in steps for label in _labels(name + step, item)]

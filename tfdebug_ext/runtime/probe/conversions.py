@@ -13,6 +13,7 @@ from tfdebug_ext.model.data import Declaration
 from tfdebug_ext.model.export import Conversion, ModelInput, RefusedOp
 from tfdebug_ext.model.graph import NodeRef
 from tfdebug_ext.runtime.graphs.graphs import Graphs
+from tfdebug_ext.runtime.graphs.shapes import plain_shape
 from tfdebug_ext.runtime.objects import keras_types
 from tfdebug_ext.runtime.objects.values import FUNCTION, own_attributes
 from tfdebug_ext.runtime.probe import declared
@@ -35,11 +36,6 @@ def _complaints(error: BaseException) -> Iterator[tuple[str, Need, str, str]]:
         if need and entry.operator.name.startswith("tf."):
             name, _, function = next((c.name for c in entry.location.call), "").partition("@")
             yield entry.operator.name.removeprefix("tf."), need, name, function
-
-
-def _is_stock(layer: Any) -> bool:
-    is_keras = type(layer).__module__.startswith(("keras.", "tf_keras."))
-    return is_keras and not keras_types.is_a(layer, "Model", "Lambda")
 
 
 class Conversions:
@@ -133,13 +129,16 @@ class Conversions:
     def _layer_around(self, op: Any, name: str) -> Declaration | None:
         depth, calls = len(self._recording.user_stack(op.traceback)), self._origins.layer_calls(op)
         for call in calls:
-            if _is_stock(call.layer) and len(self._recording.user_stack(call.stack)) >= depth:
+            if (
+                declared.is_stock_layer(call.layer)
+                and len(self._recording.user_stack(call.stack)) >= depth
+            ):
                 return declared.describe(call.layer, self._recording.locate)
         return None if calls else self._layer_in_scope(name)
 
     def _layer_in_scope(self, name: str) -> Declaration | None:
         """Keras puts a layer's ops under its name, to which some versions add a number."""
-        by_name = {layer.name: layer for layer in self._layers if _is_stock(layer)}
+        by_name = {layer.name: layer for layer in self._layers if declared.is_stock_layer(layer)}
         for scope in name.split("/")[:-1]:
             layer = by_name.get(scope) or by_name.get(scope.removesuffix("_1"))
             if layer is not None:
@@ -152,9 +151,4 @@ def _inputs(graph: Any) -> tuple[ModelInput, ...]:
     specs = given[0] if len(given) == 1 and isinstance(given[0], list | tuple) else given[:1]
     if keywords or len(given) > 1 or not all(type(spec) is tf.TensorSpec for spec in specs):
         return ()
-    return tuple(
-        ModelInput(
-            spec.name, spec.dtype.name, None if spec.shape.rank is None else tuple(spec.shape)
-        )
-        for spec in specs
-    )
+    return tuple(ModelInput(spec.name, spec.dtype.name, plain_shape(spec.shape)) for spec in specs)

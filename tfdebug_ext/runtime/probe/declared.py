@@ -61,6 +61,12 @@ def compiled(model: Any, locate: Locate) -> Declaration | None:
     return Declaration("compile", "compile", sites=sites(calls, locate)) if calls else None
 
 
+def is_stock_layer(layer: Any) -> bool:
+    """Is it one of Keras's own layers, and no model or `Lambda`, which run the user's?"""
+    is_keras = type(layer).__module__.startswith(("keras.", "tf_keras."))
+    return is_keras and not keras_types.is_a(layer, "Model", "Lambda")
+
+
 def _role(made: Any) -> Role:
     if keras_types.is_a(made, "InputLayer"):
         return "input"

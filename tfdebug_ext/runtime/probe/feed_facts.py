@@ -13,8 +13,10 @@ import tensorflow as tf
 from tensorflow.python.data.util import nest
 
 from tfdebug_ext.model.data import Feed, Stage, Tensor
+from tfdebug_ext.model.graph import Shape
 from tfdebug_ext.model.source import Locate
 from tfdebug_ext.runtime.graphs import datasets
+from tfdebug_ext.runtime.graphs.shapes import plain_shape
 from tfdebug_ext.runtime.objects.values import own_attributes
 from tfdebug_ext.runtime.probe import declared, lineage
 from tfdebug_ext.runtime.probe.lineage import Lineage
@@ -129,6 +131,5 @@ def _widened(known: Tensor, value: Any) -> Tensor:
     return replace(new, low=low, high=high, is_whole=known.is_whole and new.is_whole)
 
 
-def _shape(spec: Any) -> tuple[int | None, ...] | None:
-    shape = getattr(spec, "shape", None)
-    return None if shape is None or shape.rank is None else tuple(shape)
+def _shape(spec: Any) -> Shape:
+    return plain_shape(getattr(spec, "shape", None))

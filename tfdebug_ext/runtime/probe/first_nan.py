@@ -68,7 +68,7 @@ class FirstNan:
             caveat=first.why_unknown,
             stopped=stopped,
         )
-        names = {id(handle): path for path, handle in collecting.handles(self._namespace).items()}
+        names = collecting.paths_by_handle(self._namespace)
         good = good_weights.find(incidents, self._history.kept.suspects)
         if good or any(each.harms == "variables" for each in incidents):
             found = self._with_variables(replace(found, harms="variables"), good, names)

@@ -133,8 +133,7 @@ class Lineage:
         if type(tensor) is not SymbolicTensor:
             return _keras_layer(tensor)
         for call in self._origins.layer_calls(tensor.op):
-            is_stock = type(call.layer).__module__.startswith(("keras.", "tf_keras."))
-            if is_stock and not keras_types.is_a(call.layer, "Model", "Lambda"):
+            if declared.is_stock_layer(call.layer):
                 return call.layer
         for given in tensor.op.inputs if self.carries_data(tensor) else ():
             while not self.carries_data(given) and (parents := self._parents(given)):

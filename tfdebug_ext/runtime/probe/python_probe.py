@@ -33,6 +33,7 @@ from tfdebug_ext.model.python import (
 from tfdebug_ext.model.source import Source
 from tfdebug_ext.runtime.graphs import errors
 from tfdebug_ext.runtime.graphs.graphs import Graphs
+from tfdebug_ext.runtime.graphs.stacks import GENERATED
 from tfdebug_ext.runtime.objects import heap, keras_types, symbols
 from tfdebug_ext.runtime.objects.callables import keras_step, unwrap
 from tfdebug_ext.runtime.objects.paths import Path, RawCallPath
@@ -41,8 +42,6 @@ from tfdebug_ext.runtime.probe import declared, layer_calls, lost_gradients
 from tfdebug_ext.runtime.probe.conversions import Conversions
 from tfdebug_ext.runtime.record import exports, tensor_notes
 from tfdebug_ext.runtime.record.recording import FailureRecord, Recording, Root
-
-_GENERATED = "__autograph_generated"
 
 
 class LivePython:
@@ -264,7 +263,7 @@ class LivePython:
         for link in reversed(errors.wrappings(self.failures[failure].error)):
             for frame, line in reversed(list(traceback.walk_tb(link.__traceback__))):
                 name = frame.f_code.co_filename
-                if _GENERATED in name or self._recording.locate(name, line, ""):
+                if GENERATED in name or self._recording.locate(name, line, ""):
                     yield frame
 
     def under_tape(self, failure: int) -> bool:
@@ -282,7 +281,7 @@ class LivePython:
 
     def converted(self, failure: int) -> bool:
         frame = next(self._frames(failure), None)
-        return frame is not None and _GENERATED in frame.f_code.co_filename
+        return frame is not None and GENERATED in frame.f_code.co_filename
 
     def unbuilt_optimizer(self, failure: int) -> tuple[str | None, str | None] | None:
         root = self.failures[failure].root

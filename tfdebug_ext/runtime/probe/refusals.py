@@ -17,6 +17,7 @@ from tfdebug_ext.model.graph import Shape
 from tfdebug_ext.model.source import Locate
 from tfdebug_ext.model.values import KERAS_STEPS
 from tfdebug_ext.runtime.graphs import stacks
+from tfdebug_ext.runtime.graphs.shapes import plain_shape
 from tfdebug_ext.runtime.objects import keras_types
 from tfdebug_ext.runtime.probe import lineage
 from tfdebug_ext.runtime.probe.lineage import Lineage
@@ -69,7 +70,7 @@ def mapping(frames: Sequence[FrameType]) -> Refused | None:
         if issubclass(type(owner), tf.data.Dataset):
             spec = owner.element_spec
             parts = spec if type(spec) is tuple else [spec]
-            shapes = (_shape(p) if isinstance(p, tf.TensorSpec) else None for p in parts)
+            shapes = (plain_shape(p.shape) if isinstance(p, tf.TensorSpec) else None for p in parts)
             return Refused("data", frame.f_code.co_name, wanted=tuple(shapes))
     return None
 
@@ -100,11 +101,6 @@ def _layer_call(frame: FrameType) -> tuple[Any, list[Any]] | None:
     return (layer, given) if given else None
 
 
-def _shape(value: Any) -> Shape:
-    shape = value.shape
-    return None if shape is None or getattr(shape, "rank", 0) is None else tuple(shape)
-
-
 def _fits(wanted: Shape, given: Shape) -> bool:
     if wanted is None or given is None:
         return True
@@ -115,9 +111,9 @@ def _fits(wanted: Shape, given: Shape) -> bool:
 def _misfit(layer: Any, given: list[Any]) -> Refused | None:
     """Returns the refusal of a model or a layer that says it takes other shapes than these."""
     found = Refused("layer", type(layer).__name__, given, owner=layer)
-    shapes = list(map(_shape, given))
+    shapes = [plain_shape(tensor.shape) for tensor in given]
     if declared := lineage.model_inputs(layer) if keras_types.is_a(layer, "Model") else []:
-        found.wanted = tuple(map(_shape, declared))
+        found.wanted = tuple(plain_shape(tensor.shape) for tensor in declared)
         if len(declared) != len(given):
             return found
         # Keras adds or drops a last axis of 1.

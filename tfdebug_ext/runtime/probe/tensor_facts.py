@@ -12,6 +12,7 @@ from tensorflow.python.framework.ops import EagerTensor, SymbolicTensor
 from tfdebug_ext.model.data import Tensor
 from tfdebug_ext.model.graph import Shape
 from tfdebug_ext.runtime.graphs.graphs import held_type
+from tfdebug_ext.runtime.graphs.shapes import plain_shape
 from tfdebug_ext.runtime.objects import keras_types
 from tfdebug_ext.runtime.record import tensor_notes
 from tfdebug_ext.runtime.replay.failing import Reals
@@ -87,7 +88,7 @@ class TensorFacts:
             shape = held_type(value)[1]
         else:
             shape = self.reals.shapes.get(id(value), value.shape)
-        return None if shape is None or getattr(shape, "rank", 0) is None else tuple(shape)
+        return plain_shape(shape)
 
     def array(self, value: Any) -> Any:
         """Returns a tensor's elements, or None where they are not known."""

@@ -29,7 +29,7 @@ def compare(root: Root, graphs: Graphs, namespace: Mapping[str, Any]) -> Against
         return AgainstCpu("unknown", "no call of it was recorded with its weights and results")
     if obstacle := _obstacle(root):
         return AgainstCpu("unknown", obstacle)
-    paths = {id(handle): path for path, handle in collecting.handles(namespace).items()}
+    paths = collecting.paths_by_handle(namespace)
     try:
         found, _ = comparison.compare_with_own_graph(
             root.graph.name, root.concrete, calls[: comparison.LEAST_CALLS], paths

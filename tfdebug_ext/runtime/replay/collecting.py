@@ -31,6 +31,11 @@ def handles(namespace: Mapping[str, Any]) -> dict[str, Any]:
     return {path: variable.handle for path, variable in variables_by_path(namespace).items()}
 
 
+def paths_by_handle(namespace: Mapping[str, Any]) -> dict[int, str]:
+    """Returns each variable's path, by the id of its handle."""
+    return {id(handle): path for path, handle in handles(namespace).items()}
+
+
 def variables_by_path(namespace: Mapping[str, Any]) -> dict[str, Any]:
     return {
         reached.path.replace("._", "."): variable

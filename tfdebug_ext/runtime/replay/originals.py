@@ -140,7 +140,7 @@ class Baseline:
         self, recording: Recording, namespace: Mapping[str, Any], touched: Collection[str]
     ) -> None:
         results, logs = self.results, recording.calls.logs.values()
-        self.paths = {id(handle): path for path, handle in collecting.handles(namespace).items()}
+        self.paths = collecting.paths_by_handle(namespace)
         self.calls = [call for log in logs for _, call in sorted(log.kept.items())]
         self.unfinished = recording.calls.unfinished
         samples = ((call.id, collecting.sample(call, self.paths)) for call in self.calls)
