@@ -167,6 +167,14 @@ def receiving_call(node: ast.AST) -> ast.Call | None:
     return outer if isinstance(outer, ast.Call) and outer.func is not node else None
 
 
+def default_of(parameter: ast.arg) -> ast.expr | None:
+    function = scopes.scope_of(parameter)
+    if not isinstance(function, Function):
+        return None
+    found = signature_of(function).parameters.get(parameter.arg)
+    return found.default if found and isinstance(found.default, ast.expr) else None
+
+
 def passed_for(program: Program, parameter: ast.arg) -> list[ast.expr]:
     """Returns what the known callers of a function pass for one of its parameters."""
     function = scopes.scope_of(parameter)

@@ -36,9 +36,13 @@ class Step(NamedTuple):
     """The names that the cell has bound anew by then, whose earlier values cannot matter."""
 
 
+def _tree(source: Source) -> ast.Module:
+    return parse(source) or ast.Module([], [])
+
+
 def steps(source: Source, names: Collection[str]) -> list[Step]:
     """Returns a step for each statement. `names` are all that the notebook has."""
-    body = (parse(source) or ast.Module([], [])).body
+    body = _tree(source).body
     in_magics = {w for _, rest in _MAGIC.findall(source.text) for w in re.findall(r"\w+", rest)}
     found, fresh = [Step(frozenset(in_magics), frozenset())], frozenset[str]()
     defined = (node for top in body for node in ast.walk(top) if isinstance(node, Defined))
@@ -64,7 +68,7 @@ def _imported(node: ast.AST) -> list[str]:
 
 
 def binds(source: Source) -> frozenset[str]:
-    return writes_of(parse(source) or ast.Module([], []))
+    return writes_of(_tree(source))
 
 
 def made_anew(checked: Source, runs: Sequence[Source]) -> set[str]:
@@ -72,7 +76,7 @@ def made_anew(checked: Source, runs: Sequence[Source]) -> set[str]:
     earlier = {run.hash for run in runs if (run.cell or 0) < (checked.cell or 0)} - {checked.hash}
     found: set[str] = set()
     for run in (run for run in runs if (run.cell or 0) > (checked.cell or 0)):
-        body = (parse(run) or ast.Module([], [])).body
+        body = _tree(run).body
         found -= binds(run)
         if run.hash in earlier:
             found |= set().union(*map(surely_bound, body)) - read_first(body)
@@ -81,7 +85,7 @@ def made_anew(checked: Source, runs: Sequence[Source]) -> set[str]:
 
 def before_imports(source: Source) -> set[str]:
     """Returns the names that the cell reads ahead of its last import."""
-    body = (parse(source) or ast.Module([], [])).body
+    body = _tree(source).body
     imports = [n for n, node in enumerate(body) if isinstance(node, ast.Import | ast.ImportFrom)]
     return read_first(body[: imports[-1]] if imports else body)
 
@@ -96,7 +100,7 @@ def shell_commands(source: Source) -> list[str]:
 
 def statement_at(source: Source, line: int) -> int:
     """Returns the first line of the cell's outermost statement that holds this line."""
-    body = (parse(source) or ast.Module([], [])).body
+    body = _tree(source).body
     return next((node.lineno for node in body if line <= (node.end_lineno or 0)), line)
 
 
@@ -117,7 +121,7 @@ class Volatility(NamedTuple):
 
 def volatility(checked: Sequence[Source], others: Iterable[Source]) -> Volatility:
     """Follows such values through the `checked` code, and into the functions that it calls."""
-    trees = {source: parse(source) or ast.Module([], []) for source in (*others, *checked)}
+    trees = {source: _tree(source) for source in (*others, *checked)}
     program = CallGraph(trees.values())
     simple = [Statement(s, node) for s in checked for node in _simple_statements(trees[s].body)]
     tainted, size, is_timed = set[str](), -1, False

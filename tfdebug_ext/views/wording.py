@@ -12,6 +12,7 @@ from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.proof import Comparison, Cost, Proof
 from tfdebug_ext.model.report import Report
+from tfdebug_ext.model.words import count
 
 _NOUNS = {"error": "error", "warning": "warning", "info": "hint"}
 
@@ -28,7 +29,7 @@ def verdict(report: Report) -> str:
     if not report.checked:
         return "tfcheck: not checked"
     counts = Counter(finding.severity for finding in report.findings)
-    parts = [f"{n} {_NOUNS[severity]}{'s' * (n > 1)}" for severity, n in counts.items()]
+    parts = [count(n, _NOUNS[severity]) for severity, n in counts.items()]
     target = f" for --target {report.target}" if report.target else ""
     if report.raised and not report.explains_error:
         found = f"{', '.join(parts)}{target}, and " if parts else ""
@@ -104,7 +105,6 @@ def compared(comparison: Comparison, values: str = "The cell's values") -> str:
 
 
 def _cost(cost: Cost) -> str:
-    counts = ((cost.traces, "trace"), (cost.compilations, "compilation"))
-    words = ", ".join(f"{n:,} {noun}{'s' * (n != 1)}" for n, noun in counts)
+    words = f"{count(cost.traces, 'trace')}, {count(cost.compilations, 'compilation')}"
     call = f", fastest call {cost.call_seconds * 1000:,.1f} ms" if cost.call_seconds else ""
     return f"{words}, {cost.seconds:.2f} s in all{call}"

@@ -50,9 +50,8 @@ def behind(program: Program, node: ast.expr, sites: Sequence[Site] = ()) -> list
     running = [call for site in sites if (call := call_at(site))]
     chosen = [each for each in passed if arguments.receiving_call(each) in running] or passed
     function = scopes.scope_of(parameter)
-    if not chosen and isinstance(function, syntax.Function):
-        default = arguments.signature_of(function).parameters.get(parameter.arg)
-        chosen = [default.default] if default and isinstance(default.default, ast.expr) else []
+    if not chosen and (default := arguments.default_of(parameter)):
+        chosen = [default]
     if len(chosen) != 1 or (syntax.contains(function, chosen[0]) and chosen[0] in passed):
         return found
     return [*found, *behind(program, chosen[0], sites)]

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tfdebug_ext.analysis import arguments, calls, dataflow, scopes, symbols, syntax
+from tfdebug_ext.analysis import arguments, calls, dataflow, symbols, syntax
 from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Layer, Trace
@@ -81,12 +81,9 @@ def _naming(program: Program, node: ast.expr, kind: str, depth: int = 3) -> Iter
 
 
 def _given(program: Program, definition: ast.AST) -> list[ast.expr | None]:
-    function = scopes.scope_of(definition)
-    if not isinstance(definition, ast.arg) or not isinstance(function, syntax.Function):
+    if not isinstance(definition, ast.arg):
         return [syntax.assigned_value(definition)]
-    parameter = arguments.signature_of(function).parameters.get(definition.arg)
-    default = parameter.default if parameter and isinstance(parameter.default, ast.expr) else None
-    return [*arguments.passed_for(program, definition), default]
+    return [*arguments.passed_for(program, definition), arguments.default_of(definition)]
 
 
 def _agrees(program: Program, call: ast.Call, layer: Layer) -> bool:
