@@ -180,11 +180,10 @@ def statement_of(node: ast.AST) -> ast.stmt:
     return next(outer for outer in (node, *ancestors(node)) if isinstance(outer, ast.stmt))
 
 
-def top_statement(node: ast.AST, block: ast.AST | None = None) -> ast.stmt:
-    """Returns the statement directly in `block`, or at the top of the cell, that holds the node."""
-    block = block or root(node)
-    around = (node, *ancestors(node))
-    return next(outer for outer in around if isinstance(outer, ast.stmt) and parent(outer) is block)
+def top_statement(node: ast.AST) -> ast.stmt:
+    """Returns the statement at the top of the cell that holds the node."""
+    tree, around = root(node), (node, *ancestors(node))
+    return next(outer for outer in around if isinstance(outer, ast.stmt) and parent(outer) is tree)
 
 
 def siblings(statement: ast.stmt) -> list[ast.stmt]:

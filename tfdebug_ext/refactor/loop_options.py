@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 from tfdebug_ext.analysis import dataflow, effects, flow, loops, symbols, syntax, types
 from tfdebug_ext.analysis.loops import AnyLoop, Limit
@@ -73,12 +73,10 @@ def _own_shape(patch: Patch, variable: loops.Carried, tf: str) -> str:
     return replace_call.fill(patch, first, template, x=first)
 
 
-def limit_text(
-    patch: Patch, limit: Limit, plus: int = 0, spell: Callable[[ast.expr], str] | None = None
-) -> str:
+def limit_text(patch: Patch, limit: Limit, plus: int = 0) -> str:
     """Returns an int32 expression for the first value that a counter does not reach, plus some."""
     node, tf = limit.node, patch.tf(limit.node)
-    text = spell(node) if spell else syntax.text(node)
+    text = syntax.text(node)
     plus += limit.inclusive
     value = types.value_of(patch.program, node)
     if limit.measure == "length":

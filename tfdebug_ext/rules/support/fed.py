@@ -119,10 +119,10 @@ def method_place(call: ast.Call) -> ast.expr:
     return place
 
 
-def data_node(case: Case, index: int = 0) -> ast.expr | None:
+def data_node(case: Case) -> ast.expr | None:
     """Returns the expression for a model's input, in a call of it or of `fit`."""
     feed = case.clash.feed
-    return case.written.operands[index] or (argument(case.program, feed) if feed else None)
+    return case.written.operands[0] or (argument(case.program, feed) if feed else None)
 
 
 def data_place(case: Case) -> Location | None:

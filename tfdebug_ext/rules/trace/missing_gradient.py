@@ -126,7 +126,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
 def _unwatched(lost: LostGradient, program: Program) -> Iterator[Finding]:
     """In eager code: a tensor from before the tape's block, which nothing tells it to watch."""
     try:
-        call, block, _ = _tape(program, lost.stack[-1])
+        call, block, _ = _tape(lost.stack[-1])
     except (Refusal, IndexError):
         return
     source, scope = arguments.argument(program, call, "sources", 1), scopes.running_scope(call)
@@ -218,7 +218,7 @@ def _sources(lost: LostGradient) -> str:
     return listing([*(f"`{name}`" for name in lost.lost[:3]), *more])
 
 
-def _tape(program: Program, frame: Frame) -> tuple[ast.Call, ast.With, ast.withitem]:
+def _tape(frame: Frame) -> tuple[ast.Call, ast.With, ast.withitem]:
     """Returns the call of `gradient` on a line, and the block of its tape."""
     for call in syntax.calls_at(frame):
         for block in reversed(syntax.find(scopes.running_scope(call), ast.With)):
@@ -232,7 +232,7 @@ def _tape(program: Program, frame: Frame) -> tuple[ast.Call, ast.With, ast.withi
 def _too_early(program: Program, frame: Frame) -> tuple[ast.Call, ast.With] | None:
     """In eager code: returns the model's call that comes before the tape's block, and the block."""
     try:
-        call, block, _ = _tape(program, frame)
+        call, block, _ = _tape(frame)
     except Refusal:
         return None
     target, sources = (
@@ -258,7 +258,7 @@ def _move_in(program: Program, call: ast.Call, block: ast.With) -> Fix:
 def _record(program: Program, lost: LostGradient, probe: Probe) -> Fix | None:
     if lost.cause == "unconnected":
         return None
-    patch, (call, block, _) = Patch(program), _tape(program, lost.stack[-1])
+    patch, (call, block, _) = Patch(program), _tape(lost.stack[-1])
     if lost.cause == "unwatched":
         jacobians.watch(patch, call, block, arguments.argument(program, call, "sources", 1))
         return patch.fix("Have the tape watch it", _GAINED)
@@ -287,7 +287,7 @@ def _record(program: Program, lost: LostGradient, probe: Probe) -> Fix | None:
 def _persist(program: Program, frame: Frame) -> Fix:
     patch, made = (
         Patch(program),
-        dataflow.expression_for(program, _tape(program, frame)[2].context_expr),
+        dataflow.expression_for(program, _tape(frame)[2].context_expr),
     )
     if not isinstance(made, ast.Call):
         raise Refusal("the tape is made somewhere else")
