@@ -4,14 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from tfdebug_ext.analysis import (
-    dataflow,
-    effects,
-    scopes,
-    symbols,
-    syntax,
-    types,
-)
+from tfdebug_ext.analysis import dataflow, effects, scopes, symbols, syntax, types
 from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.python import NUMBERS, TENSORS
 from tfdebug_ext.refactor.refusal import Refusal

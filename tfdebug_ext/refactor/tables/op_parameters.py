@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from tfdebug_ext.analysis import (
-    arguments,
-    syntax,
-)
+from tfdebug_ext.analysis import arguments, syntax
 from tfdebug_ext.analysis.program import Program
 
 WHOLE = (

@@ -12,16 +12,11 @@ import numpy as np
 from tfdebug_ext.model.proof import Comparison
 from tfdebug_ext.model.words import count, listing
 from tfdebug_ext.runtime.graphs import likeness, machine
-from tfdebug_ext.runtime.graphs.graphs import (
-    multiplies_matrices,
-)
+from tfdebug_ext.runtime.graphs.graphs import multiplies_matrices
 from tfdebug_ext.runtime.record.recorded_calls import RecordedCall
 from tfdebug_ext.runtime.replay import closeness, pairing, results
 from tfdebug_ext.runtime.replay.closeness import Pair
-from tfdebug_ext.runtime.replay.interpreter import (
-    OutOfSteps,
-    quietly,
-)
+from tfdebug_ext.runtime.replay.interpreter import OutOfSteps, quietly
 from tfdebug_ext.runtime.replay.originals import Original
 from tfdebug_ext.runtime.replay.pairing import MAX_SECONDS, Case, Side
 from tfdebug_ext.runtime.replay.verdicts import Rounding, Unknown, Verdict

@@ -26,12 +26,7 @@ from tfdebug_ext.runtime.record import recorded_calls
 from tfdebug_ext.runtime.record.recorded_calls import RecordedCall, Weight
 from tfdebug_ext.runtime.replay import as_xla, closeness, draws
 from tfdebug_ext.runtime.replay.closeness import Pair
-from tfdebug_ext.runtime.replay.interpreter import (
-    Interpreter,
-    OutOfSteps,
-    Values,
-    is_collective,
-)
+from tfdebug_ext.runtime.replay.interpreter import Interpreter, OutOfSteps, Values, is_collective
 from tfdebug_ext.runtime.replay.originals import Original
 from tfdebug_ext.runtime.replay.verdicts import Raises, Unknown
 

@@ -9,9 +9,7 @@ import tensorflow as tf
 from tfdebug_ext.runtime.graphs.graphs import Graphs
 from tfdebug_ext.runtime.record.windows import Call, results_of
 from tfdebug_ext.runtime.replay import closeness
-from tfdebug_ext.runtime.replay.interpreter import (
-    Values,
-)
+from tfdebug_ext.runtime.replay.interpreter import Values
 from tfdebug_ext.runtime.replay.rerun import Rerun, State, concrete_of
 
 MAX_SECONDS = 60
