@@ -65,6 +65,14 @@ def test_it_finds_a_best_tree_or_flags_the_graph(kind, forest):
     assert_optimal(compiled(forest, tf.float32)(sizes, scores), sizes, scores, forest)
 
 
+@pytest.mark.parametrize("width", [256, 257])
+def test_the_last_node_as_a_head_where_a_byte_just_can_and_cannot_name_it(width):
+    scores = (np.random.default_rng(3).normal(size=(2, width, width)) * 256).round() / 256
+    scores[:, ::2, -1] += 8
+    sizes = np.array([width, width // 2], "int32")
+    assert_optimal(compiled(False, tf.float32)(sizes, scores), sizes, scores, False)
+
+
 @pytest.mark.parametrize("dtype", ["int32", "float64"])
 def test_differences_too_fine_for_float32(dtype):
     sizes, coarse = graphs("ties")

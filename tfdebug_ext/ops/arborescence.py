@@ -27,14 +27,11 @@ _ROOT = -1
 class _Groups(NamedTuple):
     """The contracted graphs."""
 
-    rows: tf.Tensor  # [B, M, M], by slot
-    margin: tf.Tensor  # [B, M], by slot
-    source: tf.Tensor  # [B, M], by slot: the source of the chosen arc
+    rows: tf.Tensor  # [B, M, M], by slot, before the chosen arc's score is taken off
+    facts: tf.Tensor  # [B, M, 3], by slot: the chosen arc's score, the margin, and the arc's source
     slot: tf.Tensor  # [B, M], by node: its group
     component: tf.Tensor  # [B, M], by node: equal where chosen arcs connect two nodes
-    holder: tf.Tensor  # [B, 1]: the group that is the root of a tree
-    cycle: tf.Tensor  # [B, 1]: the first-pass cycle being worked on, or -1 when done
-    current: tf.Tensor  # [B, 1]: the group that absorbs next
+    turn: tf.Tensor  # [B, 3]: the group that absorbs next, the holder, and how many cycles are left
 
 
 class _Merge(NamedTuple):
@@ -87,24 +84,29 @@ def _solve(sizes: tf.Tensor, scores: tf.Tensor, forest: bool) -> tf.Tensor:
     log = _Merge(tf.zeros([width, batch, 4], tf.int32), tf.zeros([width, batch, width], tf.bool))
     start = (tf.constant(0), groups, log)
     steps, groups, log = tf.while_loop(
-        lambda step, groups, _: (step < width) & tf.reduce_any(groups.cycle >= 0),
+        lambda step, groups, _: (step < width) & tf.reduce_any(groups.turn[:, 2] > 0),
         contract,
         start,
         shape_invariants=tf.nest.map_structure(_any_size, start),
     )
-    entering = tf.where(_is_root(groups.margin, groups.holder, forest), _ROOT, groups.source)
+    _, margin, source = tf.unstack(groups.facts, 3, axis=2)
+    is_root = _is_root(margin, groups.turn[:, 1:2], forest)
+    entering = tf.where(is_root, _ROOT, tf.cast(source, tf.int32))
     _, entering = tf.while_loop(lambda step, _: step > 0, expand, (steps, entering))
     heads = tf.where(real & tf.not_equal(entering, _ROOT), entering, nodes)
     return tf.where(real & _is_tree(heads, scores, real, forest), heads, -1)
 
 
 def _choose_arcs(scores: tf.Tensor, real: tf.Tensor, forest: bool) -> tuple[_Groups, tf.Tensor]:
-    """Give every node its best arc, and mark one node of each cycle that results."""
+    """Give every node its best arc, and list one node of each cycle that results, from place 1."""
     nodes = _nodes(scores)
     own = tf.broadcast_to(nodes, tf.shape(real))
     is_arc = real[:, None, :] & tf.not_equal(nodes[:, :, None], nodes[:, None, :])
     arcs = _usable(scores, is_arc)
-    best, source = _best(arcs)
+    # Finding the sources takes a copy of the arcs, so its type is the narrowest that holds them.
+    best, source = tf.cond(
+        tf.shape(scores)[1] <= 256, lambda: _best(arcs, tf.uint8), lambda: _best(arcs)
+    )
     roots = _usable(tf.gather(scores, own, axis=2, batch_dims=2), real)
     margin = tf.where(real, roots - best[:, :, 0], _missing(scores))
     source, holder = source[:, :, 0], _best(margin)[1]
@@ -112,61 +114,69 @@ def _choose_arcs(scores: tf.Tensor, real: tf.Tensor, forest: bool) -> tuple[_Gro
     is_end = _is_root(margin, holder, forest) | ~real
     landing, lowest = _follow(tf.where(is_end, own, source))
     component = _at(lowest, landing)
-    cycles = tf.where(tf.equal(component, nodes) & ~is_end, nodes, -1)
-    first = tf.reduce_max(cycles, axis=1, keepdims=True)
-    current = tf.maximum(first, 0)
-    return _Groups(arcs - best, margin, source, own, component, holder, first, current), cycles
+    is_listed = tf.cast(tf.equal(component, nodes) & ~is_end, tf.int32)
+    place = tf.cumsum(is_listed, axis=1) * is_listed
+    cycles = tf.tensor_scatter_nd_max(tf.pad(own * 0, [[0, 0], [0, 1]]), _in_graph(place), own)
+    left = tf.reduce_sum(is_listed, axis=1, keepdims=True)
+    facts = tf.stack([best[:, :, 0], margin, tf.cast(source, scores.dtype)], axis=2)
+    turn = tf.concat([_at(cycles, left), holder, left], axis=1)
+    return _Groups(arcs, facts, own, component, turn), cycles
 
 
 def _merge(groups: _Groups, cycles: tf.Tensor, forest: bool) -> tuple[_Groups, _Merge]:
     """Let the current group absorb the group that its chosen arc comes from."""
-    nodes = _nodes(groups.slot)
-    active, kept = groups.cycle >= 0, groups.current
-    kept_source = _at(groups.source, kept)
+    kept, holder, left = tf.split(groups.turn, 3, axis=1)
+    active = left > 0
+    known = _at(groups.facts, groups.turn[:, :2])
+    kept_score, kept_margin, kept_source = _facts(known[:, 0])
+    _, holder_margin, holder_source = _facts(known[:, 1])
     # A finished graph merges a group with itself, and `active` keeps its result as it is.
     absorbed = tf.where(active, _at(groups.slot, kept_source), kept)
+    absorbed_score, absorbed_margin, inherited = _facts(_at(groups.facts, absorbed)[:, 0])
     pair = tf.concat([kept, absorbed], axis=1)
-    kept_row, absorbed_row = tf.unstack(_at(groups.rows, pair), 2, axis=1)
-    kept_margin, absorbed_margin = tf.split(_at(groups.margin, pair), 2, axis=1)
+    rows = _at(groups.rows, pair)
+    kept_row, absorbed_row = rows[:, 0] - kept_score, rows[:, 1] - absorbed_score
 
     slot = tf.where(tf.equal(groups.slot, absorbed), kept, groups.slot)
     row = tf.where(tf.equal(slot, kept), _missing(kept_row), tf.maximum(kept_row, absorbed_row))
     best, best_source = _best(row)
     # Until the cycle closes, the group keeps following it; that arc ties with the best, at zero.
-    inherited = _at(groups.source, absorbed)
     closed = active & tf.equal(_at(slot, inherited), kept)
-    new_margin = tf.maximum(kept_margin, absorbed_margin) - best
-    changed = active & tf.equal(nodes, kept)
-    source = tf.where(changed, tf.where(closed, best_source, inherited), groups.source)
-    margin = tf.where(changed, new_margin, groups.margin)
-    where = tf.concat([tf.range(tf.shape(kept)[0])[:, None], kept], axis=1)
-    rows = tf.tensor_scatter_nd_update(groups.rows, where, row - best)
+    margin = tf.where(active, tf.maximum(kept_margin, absorbed_margin) - best, kept_margin)
+    source = tf.where(closed, best_source, inherited)
+    fact = tf.concat([best, margin, tf.cast(source, best.dtype)], axis=1)
+    facts = tf.tensor_scatter_nd_update(groups.facts, _in_graph(kept), fact[:, None])
+    rows = tf.tensor_scatter_nd_update(groups.rows, _in_graph(kept), row[:, None])
 
     if forest:
-        holder, chooser = groups.holder, kept
-        rooted = closed & (new_margin > 0)
+        chooser, rooted = kept, closed & (margin > 0)
     else:
-        takes_over = closed & (new_margin > _at(groups.margin, groups.holder))
-        holder = tf.where(takes_over, kept, groups.holder)
-        chooser = tf.where(takes_over, groups.holder, kept)
-        rooted = tf.zeros_like(closed)
+        takes_over = closed & (margin > holder_margin)
+        chooser, holder = tf.where(takes_over, holder, kept), tf.where(takes_over, kept, holder)
+        source, rooted = tf.where(takes_over, holder_source, source), tf.zeros_like(closed)
 
     # An arc from the chooser's own component makes a new cycle; any other joins two components.
-    here, there = _at(groups.component, chooser), _at(groups.component, _at(source, chooser))
+    here, there = _at(groups.component, chooser), _at(groups.component, source)
     joins = closed & ~rooted & tf.not_equal(here, there)
-    component = tf.where(joins & tf.equal(groups.component, here), there, groups.component)
-    following = tf.reduce_max(tf.where(cycles < groups.cycle, cycles, -1), axis=1, keepdims=True)
-    cycle = tf.where(joins | rooted, following, groups.cycle)
-    current = tf.where(joins | rooted, tf.maximum(following, 0), chooser)
+    component = tf.where(
+        tf.equal(groups.component, tf.where(joins, here, -1)), there, groups.component
+    )
+    current = tf.where(joins | rooted, _at(cycles, tf.maximum(left - 1, 0)), chooser)
+    turn = tf.concat([current, holder, left - tf.cast(joins | rooted, tf.int32)], axis=1)
 
     absorbed_roots = tf.cast(active & (absorbed_margin >= kept_margin), tf.int32)
     return (
-        _Groups(rows, margin, source, slot, component, holder, cycle, current),
+        _Groups(rows, facts, slot, component, turn),
         _Merge(
             tf.concat([pair, kept_source, absorbed_roots], axis=1),
             active & (absorbed_row >= kept_row),
         ),
     )
+
+
+def _facts(group: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    score, margin, source = tf.split(group, 3, axis=1)
+    return score, margin, tf.cast(source, tf.int32)
 
 
 def _unmerge(entering: tf.Tensor, merge: _Merge) -> tf.Tensor:
@@ -192,20 +202,24 @@ def _is_tree(heads: tf.Tensor, scores: tf.Tensor, real: tf.Tensor, forest: bool)
 
 def _follow(parent: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Jump at least M arcs from each node; return where that lands and the lowest node passed."""
-    _, landing, lowest = tf.while_loop(
+    # All graphs' nodes are numbered in one run, since a flat gather is the quickest.
+    first = tf.range(tf.shape(parent)[0])[:, None] * tf.shape(parent)[1]
+    flat = tf.reshape(parent + first, [-1])
+    _, *reached = tf.while_loop(
         lambda reach, *_: reach < tf.shape(parent)[1],
-        lambda reach, to, low: (2 * reach, _at(to, to), tf.minimum(low, _at(low, to))),
-        (1, parent, parent),
+        lambda reach, to, low: (2 * reach, tf.gather(to, to), tf.minimum(low, tf.gather(low, to))),
+        (1, flat, flat),
     )
+    landing, lowest = (tf.reshape(each, tf.shape(parent)) - first for each in reached)
     return landing, lowest
 
 
-def _best(values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+def _best(values: tf.Tensor, counter: tf.DType = tf.float32) -> tuple[tf.Tensor, tf.Tensor]:
     """The maximum and its index, keeping the last axis. `tf.argmax` is far slower under XLA."""
     best = tf.reduce_max(values, axis=-1, keepdims=True)
-    index = tf.cast(tf.range(tf.shape(values)[-1]), tf.float32)
-    found = tf.reduce_max(tf.where(tf.equal(values, best), index, 0.0), axis=-1, keepdims=True)
-    return best, tf.cast(found, tf.int32)
+    index = tf.cast(tf.range(tf.shape(values)[-1]), counter)
+    marked = tf.where(tf.equal(values, best), index, tf.zeros([], counter))
+    return best, tf.cast(tf.reduce_max(marked, axis=-1, keepdims=True), tf.int32)
 
 
 def _is_root(margin: tf.Tensor, holder: tf.Tensor, forest: bool) -> tf.Tensor:
@@ -226,6 +240,12 @@ def _nodes(like: tf.Tensor) -> tf.Tensor:
 
 def _at(table: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
     return tf.gather(table, index, axis=1, batch_dims=1)
+
+
+def _in_graph(index: tf.Tensor) -> tf.Tensor:
+    """Pair each index `[B, N]` with the number of its graph, as scatter wants it."""
+    graphs = tf.broadcast_to(tf.range(tf.shape(index)[0])[:, None], tf.shape(index))
+    return tf.stack([graphs, index], axis=2)
 
 
 def _any_size(tensor: tf.Tensor) -> tf.TensorShape:
