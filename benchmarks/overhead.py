@@ -214,6 +214,7 @@ def resnet(nb: Notebook) -> Iterator[Row]:
 
 def calls(nb: Notebook) -> Iterator[Row]:
     nb.run(SMALL + RESNET)
+    nb.measure = harness.cpu_time  # These start no child, and listing children would be counted.
     for name, cell in (
         ("5,000 tiny calls beside a ResNet50", CALLS),
         ("model.fit, 768 steps", FIT),
@@ -223,8 +224,9 @@ def calls(nb: Notebook) -> Iterator[Row]:
             lambda cell=cell: nb.watched(cell),
             lambda cell=cell: nb.run(cell),
             1.05,
-            pairs=15,
+            pairs=25,
         )
+    nb.measure = nb.seconds
 
 
 def hooks(nb: Notebook) -> Iterator[Row]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import cmath
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,13 @@ def count_bad(value: Any) -> tuple[int, int]:
         return 0, 0
     finite = np.isfinite(array)
     return int(np.isnan(array).sum()), int(finite.size - finite.sum())
+
+
+def are_finite(values: Sequence[Any]) -> bool:
+    """For eager tensors of one dtype."""
+    if values[0]._datatype_enum() not in _INEXACT:
+        return True
+    return bool(np.isfinite(np.concatenate([v._numpy() for v in values], axis=None)).all())
 
 
 def is_worse(old: Any, new: Any) -> bool:

@@ -8,6 +8,7 @@ allows the next checkpoint. Its variables and small results are then tested.
 from __future__ import annotations
 
 import itertools
+import math
 import time
 import weakref
 from collections import Counter
@@ -19,7 +20,7 @@ from tensorflow.python.eager import context
 from tensorflow.python.framework import ops
 
 from tfdebug_ext.runtime.graphs import errors, machine
-from tfdebug_ext.runtime.graphs.finite import count_bad, is_worse
+from tfdebug_ext.runtime.graphs.finite import are_finite, count_bad, is_worse
 from tfdebug_ext.runtime.graphs.graphs import bytes_of, read_variables
 from tfdebug_ext.runtime.record.batches import DataWatcher, GuessedBatches, Source, Tap
 from tfdebug_ext.runtime.record.hooks import Hooks
@@ -99,6 +100,7 @@ class History:
         self._source: Source | None = None
         self._tap: tuple[int, Tap, Traced] | None = None
         self._cost = 0.0
+        self.routine_until = 0.0
 
     def add_trace(self, name: str | None, concrete: Any, options: Any, stack: Any) -> Traced:
         trace = Traced(name, concrete, options, stack)
@@ -116,18 +118,24 @@ class History:
         if id(handle) in self._held:
             self._written.add(id(handle))
             self._seen.clear()
+            self.routine_until = 0.0
 
-    def routine(self, trace: Traced, inputs: Any) -> Call | None:
-        """The quick `begin` of a hot function's call, where that needs no checkpoint.
+    def routine_room(self, trace: Traced) -> int:
+        """Returns how many calls of a hot trace need no checkpoint, if made by `routine_until`."""
+        if trace not in self._seen or trace.others or not trace.is_plain or self.after_call:
+            return 0
+        self.routine_until, window = self._due, self._window
+        if _now() >= self._due:
+            return 0
+        by_size = math.ceil((WINDOW_BYTES - window.size) / max(trace.largest_call, 1))
+        return min(WINDOW_CALLS - len(window.calls), by_size)
 
-        The caller sets the call's `outputs`. Its size is taken to be the largest seen so far.
+    def add_routine(self, trace: Traced, inputs: Any) -> Call:
+        """In place of `begin`, for such a call. The caller sets its `outputs`.
+
+        Its size is taken to be the largest seen so far.
         """
-        window = self._window
-        if trace not in self._seen or trace.others or not trace.is_plain:
-            return None
-        if len(window.calls) >= WINDOW_CALLS or window.size >= WINDOW_BYTES or _now() >= self._due:
-            return None
-        name = trace.name or ""
+        name, window = trace.name or "", self._window
         self.counts[name] = number = self.counts[name] + 1
         window.calls.append(call := Call(trace, number, inputs, window))
         window.size += trace.largest_call
@@ -268,7 +276,10 @@ class History:
 
     def _test_results(self, window: Window) -> Iterator[Any]:
         last = {call.trace: call for call in window.calls}
+        passed = {trace for trace in last if trace.is_sized and _all_pass(window, trace)}
         for call in window.calls:
+            if call.trace in passed:
+                continue
             result, is_last = call.outputs, last[call.trace] is call
             if type(result) is ops.EagerTensor:
                 results = [result]
@@ -313,6 +324,14 @@ class History:
             trace.loosen()
         self._traces = []
         self._detach_tensors()
+
+
+def _all_pass(window: Window, trace: Traced) -> bool:
+    """Tests a trace's results all at once, if each is one small tensor of one size."""
+    results = [call.outputs for call in window.calls if call.trace is trace]
+    if {*map(type, results)} != {ops.EagerTensor} or results[0]._num_elements() > SMALL_ELEMENTS:
+        return False
+    return are_finite(results)
 
 
 def _detach(calls: Iterable[Call]) -> None:

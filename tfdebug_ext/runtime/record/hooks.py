@@ -100,6 +100,9 @@ class Hooks:
         finally:
             self._is_paused = False
 
+    def on_removal(self, action: Callable[[], None]) -> None:
+        self._undo.append(action)
+
     def remove(self) -> None:
         self._active = False
         while self._undo:

@@ -114,6 +114,10 @@ def tensors_in(structure: Any) -> list[Any]:
     return list(filter(tf.is_tensor, tf.nest.flatten(structure, expand_composites=True)))
 
 
+def shapes_of(inputs: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple([tensor._shape_tuple() for tensor in inputs if type(tensor) is ops.EagerTensor])
+
+
 def function_name(graph: Any) -> str:
     return str(graph.name).removeprefix("bucketed_")
 
@@ -161,9 +165,10 @@ class CallRecorder:
     def counts(self) -> Counter[str]:
         return Counter({name: log.finished for name, log in self.logs.items() if log.finished})
 
-    def is_routine(self, log: CallLog) -> bool:
-        """Is it enough to count a hot function's next call, and to note it as the latest?"""
-        return not (self._padding or log.finished + 1 in log.wanted)
+    def is_routine(self, log: CallLog, calls: int) -> bool:
+        """Is it enough to count so many more calls, and to note each as the latest?"""
+        upcoming = range(log.finished + 1, log.finished + calls + 1)
+        return not self._padding and not (log.wanted and any(n in log.wanted for n in upcoming))
 
     def record(
         self, concrete: Any, inputs: Any, captured: Any, ordinal: int, compiles: bool
@@ -171,7 +176,7 @@ class CallRecorder:
         """Around the `ordinal`th call of a trace. Returns its record, its ending and its time."""
         log = self.log(function_name(concrete.graph))
         number, log.latest = log.finished + 1, None
-        shapes = tuple([t._shape_tuple() for t in inputs if type(t) is ops.EagerTensor])
+        shapes = shapes_of(inputs)
         is_new = ordinal <= FIRST_CALLS or shapes not in log.shapes
         call = None
         if number in log.wanted or (is_new and len(log.kept) < MAX_CALLS):

@@ -19,12 +19,13 @@ from tfdebug_ext.runtime.objects import values
 from tfdebug_ext.runtime.record import exports, watch_draws
 from tfdebug_ext.runtime.record.history import NotFiniteError
 from tfdebug_ext.runtime.record.hooks import Hooks, Observer, Veto, Watching
+from tfdebug_ext.runtime.record.hot_calls import HotCalls
 from tfdebug_ext.runtime.record.python_records import ConversionRecord
 from tfdebug_ext.runtime.record.recorded_calls import (
     FIRST_CALLS,
-    MAX_CALLS,
     RecordedCall,
     function_name,
+    shapes_of,
 )
 from tfdebug_ext.runtime.record.recording import (
     KERAS_STEP,
@@ -33,7 +34,7 @@ from tfdebug_ext.runtime.record.recording import (
     Root,
     definition,
 )
-from tfdebug_ext.runtime.record.watch_python import EVERY_CALL, THINNED, PythonWatcher
+from tfdebug_ext.runtime.record.watch_python import PythonWatcher
 
 PACKAGE = "tensorflow.python.eager.polymorphic_function"
 CALL = f"{PACKAGE}.concrete_function:ConcreteFunction._call_flat"
@@ -53,9 +54,10 @@ class FunctionWatcher:
         self._before_compiling = before_compiling
         self._options: Any = None
         self._arguments: tuple[Any, Any] = ((), {})
-        self._dispatching: Any = None
+        self._dispatches: list[tuple[Any, Any, Any]] = []
         self._saves_gradients = False
         self._python = PythonWatcher(recording)
+        self._hot = HotCalls(recording, self._python.compare)
         self._converted: set[tuple[Any, str]] = set()
 
     def install(self, hooks: Hooks) -> None:
@@ -63,15 +65,16 @@ class FunctionWatcher:
         observers: dict[str, Observer] = {
             "tracing_compilation:_create_concrete_function": self._trace,
             "tracing_compilation:_maybe_define_function": self._look_up,
-            "polymorphic_function:Function.__call__": self._dispatch,
         }
+        check = "tf.function traces and calls"
         for target, observer in observers.items():
-            hooks.observe(f"{PACKAGE}.{target}", observer, "tf.function traces and calls")
-        hooks.observe(CALL, self._call, "tf.function traces and calls", routine=self._routine)
+            hooks.observe(f"{PACKAGE}.{target}", observer, check)
+        dispatch = f"{PACKAGE}.polymorphic_function:Function.__call__"
+        hooks.observe(dispatch, self._dispatch, check, routine=self._enter)
+        hooks.observe(CALL, self._call, check, routine=self._hot.begin)
+        hooks.on_removal(self._hot.settle)
         padded = "tfdebug_ext.ops.buckets:Bucketed.__call__"
-        hooks.observe(
-            padded, self._recording.calls.padded_call, "the calls of `bucketed` functions"
-        )
+        hooks.observe(padded, self._padded_call, "the calls of `bucketed` functions")
         watch_draws.install(self._recording.calls, hooks)
         self._recording.history.install(hooks)
         hooks.observe(
@@ -158,16 +161,33 @@ class FunctionWatcher:
     def _look_up(self, args: Any, kwargs: Any, options: Any) -> None:
         self._options, self._arguments = options, (args, kwargs)
 
-    def _dispatch(self, function: Any, /, *args: Any, **kwargs: Any) -> Watching:
-        """Catches what fails between tracing and running, such as a signature that does not fit."""
+    def _enter(self, function: Any, /, *args: Any, **kwargs: Any) -> Callable[[Any], None] | None:
         if function._run_functions_eagerly:
+            return None
+        self._dispatches.append((function, args, kwargs))
+        return self._leave
+
+    def _leave(self, result: Any) -> None:
+        self._dispatches.pop()
+
+    @property
+    def _dispatching(self) -> Any:
+        """The innermost `tf.function` that is being called, with its arguments."""
+        return next(reversed(self._dispatches), None)
+
+    def _dispatch(self, function: Any, /, *args: Any, **kwargs: Any) -> Watching:
+        """Catches what fails between tracing and running, such as a signature that does not fit.
+
+        Unless functions run eagerly, it hears only of a call that has raised since `_enter`.
+        """
+        if not (self._dispatching and self._dispatching[0] is function):
             if function._jit_compile and function._name not in self._recording.unused_xla:
                 reason = "`tf.config.run_functions_eagerly` is on"
                 self._recording.unused_xla[function._name] = (reason, stacks.here())
             return
-        outer, self._dispatching = self._dispatching, (function, args, kwargs)
+        self._leave(None)
         error = (yield).error
-        self._dispatching = outer
+        self._hot.settle()
         if error and type(function).__name__ == "RestoredFunction":
             given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
             self._recording.outcomes.restored_call = {
@@ -178,42 +198,16 @@ class FunctionWatcher:
             if isinstance(error, Exception) and context.executing_eagerly():
                 self._recording.calls.trace_raised(function, args, kwargs)
 
-    def _routine(
-        self, concrete: Any, tensor_inputs: Any, captured_inputs: Any
-    ) -> Callable[[Any], None] | None:
-        """Counts a call of a hot function, if it can show nothing new unless it raises."""
-        recording = self._recording
-        root = recording.roots.get(id(concrete._func_graph))
-        if root is None or root.log is None or (calls := root.python.calls + 1) <= EVERY_CALL:
-            return None
-        if calls % THINNED == 0 or recording.tracing:
-            return None
-        if not context.executing_eagerly():
-            return None
-        shapes = tuple([t._shape_tuple() for t in tensor_inputs if type(t) is ops.EagerTensor])
-        if root.compiled or root.compiled_inside:
-            if shapes not in root.first_calls:
-                return None
-        elif shapes not in root.log.shapes and len(root.log.kept) < MAX_CALLS:
-            return None
-        history, trace, log = recording.history, root.in_history, root.log
-        if history.after_call or trace is None or not recording.calls.is_routine(log):
-            return None
-        if (call := history.routine(trace, tensor_inputs)) is None:
-            return None
-        root.calls, root.python.calls, log.latest = root.calls + 1, calls, None
-
-        def finished(result: Any) -> None:
-            log.finished += 1
-            log.latest, call.outputs = (concrete, tensor_inputs, result), result
-
-        return finished
+    def _padded_call(self, *args: Any, **kwargs: Any) -> Watching:
+        self._hot.settle()
+        return self._recording.calls.padded_call(*args, **kwargs)
 
     def _call(self, concrete: Any, tensor_inputs: Any, captured_inputs: Any) -> Watching:
         if not context.executing_eagerly():
             if self._dispatching and (outer := self._recording.current()):
                 self._python.calling_inside(outer, concrete, *self._dispatching)
             return
+        self._hot.settle()
         root = self._recording.roots.get(id(concrete.graph)) or self._adopt(concrete)
         root.calls += 1
         if self._dispatching and root.options is not None:
@@ -237,6 +231,7 @@ class FunctionWatcher:
         call, (result, error), seconds = yield from recorder.record(
             concrete, tensor_inputs, captured_inputs, root.calls, compiles
         )
+        self._hot.settle()  # Python that the graph ran may have called other functions.
         if error:
             if recent:
                 history.fail(recent, error)
@@ -248,8 +243,7 @@ class FunctionWatcher:
         if call and root.calls <= FIRST_CALLS:
             root.kept.append(call)
         if compiles:
-            shapes = tuple(tensor._shape_tuple() for tensor in tensor_inputs if _eager(tensor))
-            root.first_calls.setdefault(shapes, seconds)
+            root.first_calls.setdefault(shapes_of(tensor_inputs), seconds)
         if recent:
             history.end(recent, result)
             if history.after_call:
@@ -324,10 +318,6 @@ def _as_for_xla(graph: Any, is_wanted: bool) -> Iterator[None]:
     yield
     with graph.as_default():
         xla.Exit()
-
-
-def _eager(tensor: Any) -> bool:
-    return type(tensor) is ops.EagerTensor
 
 
 def retrace_everything(hooks: Hooks) -> None:

@@ -196,10 +196,18 @@ class PythonWatcher:
         record.calls += 1
         if record.calls > EVERY_CALL and record.calls % THINNED:
             return
-        record.revisited |= self._newest.get(id(root.options.function_cache), root) is not root
-        with self._guarded():
-            if record.calls == 1:
+        if record.calls == 1:
+            with self._guarded():
                 self._first_call(root, function, args, kwargs)
+        self.compare(root)
+
+    def compare(self, root: Root) -> None:
+        """Notes which of the values that a trace read have changed, as it is about to be called."""
+        record = root.python
+        record.revisited |= self._newest.get(id(root.options.function_cache), root) is not root
+        if not record.watched:
+            return
+        with self._guarded():
             for entry in list(record.watched):
                 path, seen = entry
                 if (value := path.value()) is not MISSING and fingerprint(
