@@ -79,6 +79,11 @@ class Graph:
         return {node.name: node for node in self.nodes}
 
     @cached_property
+    def refs(self) -> tuple[NodeRef, ...]:
+        """One for each of its own nodes. Many rules go through them all."""
+        return tuple([NodeRef(self.key, node.name) for node in self.nodes])
+
+    @cached_property
     def parts(self) -> dict[int, Graph]:
         """This graph and every graph that it runs, by key."""
         found = {self.key: self}
@@ -93,8 +98,7 @@ class Graph:
 
     def walk(self) -> Iterator[tuple[NodeRef, Node]]:
         for part in self.parts.values():
-            for node in part.nodes:
-                yield NodeRef(part.key, node.name), node
+            yield from zip(part.refs, part.nodes, strict=True)
 
     def node(self, ref: NodeRef) -> Node:
         return self.parts[ref.graph].by_name[ref.name]

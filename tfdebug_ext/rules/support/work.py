@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 from tfdebug_ext.model.graph import Graph, Node, Shape
@@ -30,6 +31,7 @@ def of(node: Node, graph: Graph) -> float:
     return made if "Gather" in node.op or "Slice" in node.op else max([made, *map(_size, given)])
 
 
+@functools.lru_cache(maxsize=1024)
 def _size(shape: Shape) -> int:
     sizes = (None,) if shape is None else shape
     return math.prod(UNKNOWN_SIZE if size is None else size for size in sizes)

@@ -139,9 +139,9 @@ def held_type(handle: Any) -> tuple[Any, Any]:
 
 def on_host(tensor: Any) -> Any:
     """Returns an eager tensor in host memory, so that keeping it takes none of a GPU's."""
-    if tensor.dtype in (tf.resource, tf.variant) or "CPU" in tensor.backing_device:
+    if "CPU" in tensor.backing_device or tensor.dtype in (tf.resource, tf.variant):
         return tensor
-    with tf.device("/CPU:0"):
+    with tf.device("/CPU:0"), tape_record.stop_recording():
         return tf.raw_ops.Identity(input=tensor)
 
 
@@ -154,8 +154,11 @@ def bytes_of(tensors: Iterable[Any]) -> int:
 def read_variable(handle: Any, dtype: Any) -> Any:
     """Returns its value in host memory, or None for a variable that never got one."""
     try:
-        with tape_record.stop_recording():
-            return on_host(tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype))
+        attributes = ("dtype", dtype._type_enum)
+        (value,) = execute.quick_execute(
+            b"ReadVariableOp", 1, [handle], attributes, context.context()
+        )
+        return on_host(value)
     except tf.errors.OpError:
         return None
 

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 import tensorflow as tf
+from keras.src.utils import tracking
 from tensorflow.python.framework.ops import SymbolicTensor
 
 from tfdebug_ext.model.probe import Holder, Spelling
@@ -42,6 +43,7 @@ LEAVES = (
         keras_types.KerasVariable,
     ),
     *(tf.types.experimental.ConcreteFunction, tf.data.Dataset, tf.GradientTape, keras.KerasTensor),
+    tracking.Tracker,  # It only lists what its layer holds.
 )
 _HOSTS = frozenset(
     {"IPython", "ipykernel", "ipywidgets", "traitlets", "logging", "matplotlib", "pandas", "zmq"}

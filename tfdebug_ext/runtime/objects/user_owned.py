@@ -110,12 +110,24 @@ def _base(kind: Any) -> Any:
 
 def contents(value: Any) -> Any:
     """Returns a plain dict or list with the items of a container or a tuple."""
+    if type(value) in (list, dict):
+        return value.copy()
     held = values.unwrapped(value)
     base = _base(cast(Any, type(held)))
     return dict(base.items(held)) if issubclass(base, dict) else list(base.__iter__(held))
 
 
+def is_empty(value: Any) -> bool:
+    """Is it a container with nothing in it, whose class is not the user's?"""
+    kind = type(value)
+    if kind in CONTAINERS:
+        return not value
+    return issubclass(kind, CONTAINERS) and not is_users(kind.__module__) and not length(value)
+
+
 def length(value: Any) -> int:
+    if type(value) in CONTAINERS:
+        return len(value)
     held = values.unwrapped(value)
     return int(_base(cast(Any, type(held))).__len__(held))
 

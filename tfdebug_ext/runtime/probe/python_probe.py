@@ -218,12 +218,14 @@ class LivePython:
             stack_of = functools.cache(self._stack)  # A loop's passes have equal tracebacks.
             for part in self._graphs.plain(function).parts.values():
                 # A traceback is slow to read, and most ops are from the lines of the op before.
-                turns, stack = tensor_notes.of(self._graphs.live[part.key]).turns, None
-                for ref in (NodeRef(part.key, node.name) for node in part.nodes):
-                    if not (stack and turns) or ref.name in turns:
+                turns = tensor_notes.of(self._graphs.live[part.key]).turns
+                lists: list[list[NodeRef]] = []
+                for ref in part.refs:
+                    if not (lists and turns) or ref.name in turns:
                         stack = stack_of(self._graphs.op(ref).traceback)
-                    for frame in stack:
-                        found[frame.source, frame.line].append(ref)
+                        lists = [found[frame.source, frame.line] for frame in stack]
+                    for refs in lists:
+                        refs.append(ref)
             self._lines[function] = {line: tuple(refs) for line, refs in found.items()}
         return self._lines[function]
 

@@ -34,6 +34,7 @@ MAX_VISITS = 4
 """How many runs of one line are recorded in each trace."""
 MAX_VALUES = 8
 """How many different values are kept for one name on one line."""
+_OUTERMOST = ("<module>", "<cell")
 _LOCALS_ARE_CACHED = sys.version_info < (3, 13)
 
 
@@ -70,12 +71,16 @@ class FrameLog:
         self._visits: Counter[tuple[UserCode, int]] = Counter()
         self._positions: dict[UserCode, tuple[int, int, Hashable]] = {}
         """Where each code was last seen: its line, its instruction, and the calling lines."""
+        self._last_place: list[Any] | None = None
+        """Where the last op was made, if nothing has been recorded since."""
+        self._last_lines: Hashable = ()
         self._tensors: dict[Hashable, Snapshot] = {}
         self._symbols: dict[tuple[int, bool], tuple[Callable[[], Any], Symbol | None]] = {}
 
     def begin_trace(self) -> None:
         self._visits.clear()
         self._positions.clear()
+        self._last_place = None
 
     def add_stack(self, frame: types.FrameType | None) -> None:
         """Record the user's lines from this frame up to the cell."""
@@ -83,8 +88,25 @@ class FrameLog:
 
     def add_op(self, frame: types.FrameType, graph: Any, op: Any) -> None:
         """Record the stack, and whether it is that of the graph's previous op."""
-        self._add(stack := self._user_frames(frame, {}))
-        tensor_notes.add_op(graph, op, tuple([(each.code.file, each.line) for each in stack]))
+        place = self._place(frame)
+        if place != self._last_place:  # Most ops come from the same call as the one before.
+            self._add(stack := self._user_frames(frame, {}))
+            self._last_place, self._last_lines = (
+                place,
+                tuple([(s.code.file, s.line) for s in stack]),
+            )
+        tensor_notes.add_op(graph, op, self._last_lines)
+
+    def _place(self, frame: types.FrameType | None) -> list[Any]:
+        """Returns the code and instruction of each frame that may be the user's."""
+        place, libraries = list[Any](), self._codes.libraries
+        while frame is not None:
+            if (code := frame.f_code).co_filename not in libraries:
+                place += id(code), frame.f_lasti
+                if code.co_name.startswith(_OUTERMOST) and self._codes.of(code):
+                    break
+            frame = frame.f_back
+        return place
 
     def add_load(self, frame: types.FrameType) -> None:
         """Record the stack if converted code, by loading a name, has just begun a line."""
@@ -120,7 +142,7 @@ class FrameLog:
             if frame.f_code.co_filename not in libraries and (code := self._codes.of(frame.f_code)):
                 if line := code.line(lines.get(frame) or frame.f_lineno):
                     found.append(_Running(frame, code, line))
-                if frame.f_code.co_name.startswith(("<module>", "<cell")):
+                if frame.f_code.co_name.startswith(_OUTERMOST):
                     break
             frame = frame.f_back
         return found[::-1]
@@ -128,6 +150,7 @@ class FrameLog:
     def _add(self, stack: list[_Running], always: bool = False) -> None:
         caller: LineRecord | None = None
         path: Hashable = None
+        self._last_place = None
         for depth, (frame, code, line) in enumerate(stack):
             if (record := self.lines.get((code.file, line))) is None:
                 record = self.lines[code.file, line] = LineRecord(frame.f_globals)

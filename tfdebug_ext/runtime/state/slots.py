@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import random
 import weakref
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.debug.lib import check_numerics_callback
-from tensorflow.python.eager import context
+from tensorflow.python.eager import context, execute
 
 from tfdebug_ext.runtime.graphs.graphs import read_variable
 from tfdebug_ext.runtime.objects import heap, user_owned
@@ -21,6 +22,8 @@ from tfdebug_ext.runtime.objects import heap, user_owned
 ABSENT: Any = object()
 """The value of a name or an attribute that does not exist."""
 STREAMS = (random.Random, np.random.RandomState, np.random.BitGenerator)
+_LARGE_BYTES = 2**19
+"""From this size, TensorFlow's quicker checksum makes up for the cost of running an op."""
 
 
 def token(value: Any) -> int:
@@ -32,6 +35,13 @@ def checksum(array: Any) -> int:
     if array.dtype == object:
         return hash(tuple(map(token, array.flat)))
     return zlib.crc32(array.ravel("K").view(np.uint8))
+
+
+def _row_checksums(tensor: Any) -> Any:
+    """`tf.fingerprint`, unseen by any tape and by `enable_check_numerics`."""
+    with tf.init_scope(), tf.device("/CPU:0"):
+        inputs, attributes = [tensor, tf.constant("farmhash64")], ("T", tensor._datatype_enum())
+        return execute.quick_execute(b"Fingerprint", 1, inputs, attributes, context.context())[0]
 
 
 def loosely(value: Any) -> Callable[[], Any]:
@@ -90,7 +100,11 @@ class Variable(Slot):
             tf.raw_ops.AssignVariableOp(resource=variable.handle, value=value)
 
     def mark(self, value: Any) -> Hashable:
-        return None if value is None else checksum(np.asarray(value._numpy()))
+        if value is None:
+            return None
+        if self.size >= _LARGE_BYTES and value._rank() > 1:
+            value = _row_checksums(value)
+        return checksum(np.asarray(value._numpy()))
 
     def changes(self, before: Any) -> Iterator[tuple[Slot, Any]]:
         now = self.read()
@@ -99,7 +113,7 @@ class Variable(Slot):
         old, new = np.asarray(before._numpy()), np.asarray(now._numpy())
         is_same_buffer = old.ctypes.data == new.ctypes.data
         if not is_same_buffer and (
-            checksum(old.flat[:8]) != checksum(new.flat[:8]) or checksum(old) != checksum(new)
+            checksum(old.flat[:8]) != checksum(new.flat[:8]) or self.mark(before) != self.mark(now)
         ):
             yield self, before
 
@@ -138,6 +152,17 @@ class Items(Slot):
         return hash((frozenset if is_set else tuple)(map(token, items)))
 
 
+class EmptyContainers(Slot):
+    """A list of containers that were all empty, as most of a model's are, and stay."""
+
+    def read(self) -> Any:
+        return None
+
+    def changes(self, before: Any) -> Iterator[tuple[Slot, Any]]:
+        for filled in filter(user_owned.length, self._owner()):
+            yield Items(filled), type(user_owned.contents(filled))()
+
+
 class Attribute(Slot):
     """One entry of an object's `__dict__`. No code of the object's runs."""
 
@@ -172,6 +197,8 @@ class Attributes(Slot):
     def changes(self, before: Any) -> Iterator[tuple[Slot, Any]]:
         owner = self._owner()
         now = _table(owner)
+        if list(before) == list(now) and all(map(operator.is_, before.values(), now.values())):
+            return
         for name in [*before, *(name for name in now if name not in before)]:
             if (old := before.get(name, ABSENT)) is not now.get(name, ABSENT):
                 yield Attribute(owner, name), old

@@ -7,6 +7,7 @@ import contextlib
 import enum
 import functools
 import gc
+import inspect
 import io
 import itertools
 import operator
@@ -17,7 +18,7 @@ import sys
 import threading
 import types
 import weakref
-from collections import UserDict, UserList, deque
+from collections import UserDict, UserList, defaultdict, deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -47,7 +48,12 @@ _DISPLAYS = frozenset(
 _CONSTANTS = (
     *(np.generic, np.dtype, np.ufunc, range, slice, enum.Enum, pathlib.PurePath, BaseException),
     *(types.CodeType, types.FrameType, types.TracebackType, weakref.ref, threading.local),
-    *(types.GetSetDescriptorType, types.MemberDescriptorType, types.MappingProxyType),
+    *(
+        types.GetSetDescriptorType,
+        types.MemberDescriptorType,
+        types.MappingProxyType,
+        inspect.Signature,
+    ),
     *(tf.Tensor, tf.RaggedTensor, tf.SparseTensor, tf.TypeSpec, tf.TensorShape, tf.DType),
     *(tf.Graph, tf.Operation, tf.GradientTape, keras.KerasTensor),
     *(tf.distribute.Strategy, tf.distribute.StrategyExtended, tf.distribute.DistributedDataset),
@@ -184,6 +190,7 @@ class Survey:
                 self._queue.append(Found(sys.modules[name], name, name, "work"))
 
     def _walk(self) -> Iterator[Piece]:
+        empty: dict[str, list[Any]] = defaultdict(list)
         while self._queue:
             found = self._queue.popleft()
             if id(found.value) in self._seen or _is_constant(found.value):
@@ -192,6 +199,9 @@ class Survey:
                 self.unfinished += [found.name] * (found.name not in self.unfinished)
                 continue
             self._seen[id(found.value)] = found.value
+            if found.role != "work" and user_owned.is_empty(found.value):
+                empty[found.name].append(found.value)
+                continue
             for result in self._visit(found):
                 if type(result) is Found:
                     self._queue.append(result)
@@ -200,6 +210,8 @@ class Survey:
                 if type(result) is Sensor:
                     self._queue += [found.child("", part) for part in result.parts]
                     result.parts = []
+        for name, held in empty.items():
+            yield Piece(Found(held, name, name, "bookkeeping"), slots.EmptyContainers(held))
 
     def _visit(self, found: Found) -> Iterator[Any]:
         """Yields the object's slots and sensors, and what it leads to."""
@@ -213,9 +225,9 @@ class Survey:
             yield from self._attributes(found)
         elif kind in _BUILT_IN or user_owned.container(value) is not None:
             yield slots.Items(value)
-            if user_owned.length(value):
-                yield from self._items(found, user_owned.contents(value))
-            if user_owned.is_users(kind.__module__):
+            if items := user_owned.contents(value):
+                yield from self._items(found, items)
+            if kind not in _BUILT_IN and user_owned.is_users(kind.__module__):
                 yield from self._attributes(found)
         elif issubclass(type(values.unwrapped(value)), tuple | frozenset):
             yield from self._items(found, user_owned.contents(value))
@@ -341,7 +353,7 @@ class Survey:
         if keras_types.is_a(value, "Functional", "Sequential"):
             layers = enumerate(value._flatten_layers(include_self=False, recursive=False))
             yield from (found.child(f".layers[{n}]", layer, rest) for n, layer in layers)
-        held = [p for p in user_owned.attributes(value).items() if not _is_constant(p[1])]
+        held = [pair for pair in _stateful_attributes(value) if not _is_constant(pair[1])]
         for name, item in sorted(held, key=lambda pair: str(pair[0]).startswith("_")):
             step = "" if name == "_value" else f".{name}"
             yield found.child(step, item, "work" if name in own else rest)
@@ -352,6 +364,17 @@ class Survey:
                 if type(member) is types.MemberDescriptorType and not name.startswith("__"):
                     yield (field := slots.Field(value, name))
                     yield found.child(f".{name}", field.read(), "work")
+
+
+def _stateful_attributes(value: Any) -> Iterable[tuple[str, Any]]:
+    """Leaves out the parts of Keras's objects that never change. They are half of a model's."""
+    attributes = user_owned.attributes(value)
+    if issubclass(type(value), keras_types.KerasVariable):
+        return [pair for pair in attributes.items() if not pair[0].startswith("_self_")]
+    if keras_types.is_a(value, "Tracker") and "config" in attributes:
+        stores = ((name, store) for name, (_, store) in attributes["config"].items())
+        return [*stores, ("stored_ids", attributes.get("stored_ids"))]
+    return attributes.items()
 
 
 def _leads_to_code(value: Any) -> bool:
