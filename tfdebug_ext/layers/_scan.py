@@ -83,13 +83,19 @@ def dense_loop(
         return step(carry, [tf.gather(sequence, time) for sequence in sequences], constants)
 
     # A trial step gives the shapes. It also shows pfor which tensors will come to vary by row,
-    # which it would otherwise learn by converting each loop three times.
+    # which it would otherwise learn by converting each loop three times. Behind a constant
+    # condition, it need not run.
     following, samples = step_at(0, carry)
     varying = {
         old.ref(): tf.where(False, new, old) for new, old in zip(following, carry, strict=True)
     }
     carry = [varying[each.ref()] for each in carry]
-    samples = [varying.get(each.ref(), each) for each in samples]
+    samples = [
+        varying[each.ref()]
+        if each.ref() in varying
+        else tf.where(False, each, tf.zeros(dimensions(each), each.dtype))
+        for each in samples
+    ]
 
     def blank(level: int) -> list[Any]:
         in_queue = queued and isinstance(counts[level], int)

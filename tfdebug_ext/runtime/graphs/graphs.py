@@ -38,6 +38,12 @@ def attribute(op: Any, name: str) -> Any:
         return None
 
 
+def is_compiled(concrete: Any) -> bool:
+    """Was this trace made with `jit_compile=True`?"""
+    flag = concrete._attrs.get("_XlaMustCompile")
+    return bool(flag and flag.b)
+
+
 def function_named(graph: Any, name: str) -> Any:
     while graph is not None:
         if (function := graph._get_function(name)) is not None:

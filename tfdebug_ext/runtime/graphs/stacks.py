@@ -38,7 +38,7 @@ def local_scopes(locate: Locate) -> list[dict[str, Any]]:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and frame.f_code.co_name != "<module>":
         name = frame.f_code.co_filename
-        if "__autograph_generated" in name or locate(name, frame.f_lineno, ""):
+        if GENERATED in name or locate(name, frame.f_lineno, ""):
             scopes.append(dict(frame.f_locals))
         frame = frame.f_back
     return scopes

@@ -13,6 +13,7 @@ from tensorflow.python.framework.ops import SymbolicTensor
 from tfdebug_ext.model.source import Locate
 from tfdebug_ext.model.trace import Phase
 from tfdebug_ext.runtime.graphs import errors, stacks
+from tfdebug_ext.runtime.graphs.graphs import is_compiled
 from tfdebug_ext.runtime.objects import heap
 from tfdebug_ext.runtime.probe.watch import Watch
 from tfdebug_ext.runtime.probe.watch_values import Wishes
@@ -100,9 +101,8 @@ class Aftermath(Watch):
 
     def _called(self, error: BaseException, call: FrameType) -> None:
         concrete = call.f_locals["self"]
-        flag = concrete._attrs.get("_XlaMustCompile")
         root = Root(concrete.graph, self._stack(call), self._options_of(concrete), concrete)
-        root.compiled, root.calls = bool(flag and flag.b), 1
+        root.compiled, root.calls = is_compiled(concrete), 1
         root.kept.append(RecordedCall(list(call.f_locals["tensor_inputs"])))
         phase: Phase = "compiling" if errors.from_xla(error) else "running"
         self._fail(error, phase, self._recording.add(root), call)

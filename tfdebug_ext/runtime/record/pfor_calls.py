@@ -18,6 +18,8 @@ from tensorflow.python.eager import record as tape_record
 from tfdebug_ext.model.graph import Shape
 from tfdebug_ext.model.vectorization import Api
 from tfdebug_ext.runtime.graphs import errors, stacks
+from tfdebug_ext.runtime.graphs.shapes import plain_shape
+from tfdebug_ext.runtime.graphs.stacks import GENERATED
 from tfdebug_ext.runtime.objects.keras_types import is_variable
 from tfdebug_ext.runtime.record import pfor_scopes
 from tfdebug_ext.runtime.record.hooks import Hooks, Observer, Watching
@@ -38,8 +40,7 @@ _TAPE = "tensorflow.python.eager.backprop:GradientTape"
 
 def _shape(value: Any) -> Shape:
     shape = getattr(value, "shape", None) if tf.is_tensor(value) or is_variable(value) else None
-    shape = tf.TensorShape(shape)
-    return None if shape.rank is None else tuple(shape.as_list())
+    return plain_shape(tf.TensorShape(shape))
 
 
 def _is_unconverted(error: BaseException | None) -> bool:
@@ -49,7 +50,7 @@ def _is_unconverted(error: BaseException | None) -> bool:
         starts = [i for i, frame in enumerate(frames) if frame.name == "loop_fn"]
         if starts:
             between = (frame.filename for frame in frames[starts[-1] + 1 :])
-            return not any("__autograph_generated" in name or "keras" in name for name in between)
+            return not any(GENERATED in name or "keras" in name for name in between)
     return False
 
 

@@ -11,6 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfdebug_ext.model.source import Locate
+from tfdebug_ext.runtime.graphs.stacks import GENERATED
 
 MAX_NAMES = 500
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))
@@ -20,7 +21,7 @@ def user_frame(locate: Locate) -> FrameType | None:
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         name = frame.f_code.co_filename
-        if "__autograph_generated" in name or locate(name, frame.f_lineno, ""):
+        if GENERATED in name or locate(name, frame.f_lineno, ""):
             break
         frame = frame.f_back
     return frame

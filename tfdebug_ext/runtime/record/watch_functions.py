@@ -15,6 +15,7 @@ from tensorflow.python.ops import control_flow_ops
 from tfdebug_ext.model.source import Locate
 from tfdebug_ext.model.trace import Phase
 from tfdebug_ext.runtime.graphs import errors, stacks
+from tfdebug_ext.runtime.graphs.graphs import is_compiled
 from tfdebug_ext.runtime.objects import values
 from tfdebug_ext.runtime.record import exports, watch_draws
 from tfdebug_ext.runtime.record.history import NotFiniteError
@@ -253,9 +254,8 @@ class FunctionWatcher:
         """Start a record for a function that was traced before the check began."""
         cache = getattr(self._options, "function_cache", None)
         options = self._options if cache is not None and concrete in cache.values() else None
-        flag = concrete._attrs.get("_XlaMustCompile")
         return self._recording.add(
-            Root(concrete.graph, stacks.here(), options, concrete, compiled=bool(flag and flag.b))
+            Root(concrete.graph, stacks.here(), options, concrete, compiled=is_compiled(concrete))
         )
 
     def _cross_graphs(self, graph: Any, tensor: Any) -> Watching:

@@ -13,7 +13,13 @@ import tensorflow as tf
 
 from tfdebug_ext.model.graph import LOOP_OPS
 from tfdebug_ext.model.values import NoValues
-from tfdebug_ext.runtime.graphs.graphs import Graphs, attribute, is_draw, read_variables
+from tfdebug_ext.runtime.graphs.graphs import (
+    Graphs,
+    attribute,
+    is_compiled,
+    is_draw,
+    read_variables,
+)
 from tfdebug_ext.runtime.record.batches import Batches, GuessedBatches
 from tfdebug_ext.runtime.record.windows import Call, Handle, with_handle
 from tfdebug_ext.runtime.replay import as_xla, draws, streams
@@ -126,8 +132,7 @@ class Rerun(Interpreter):
     def enter(self, concrete: Any, given: Values, state: State) -> Values:
         graph = concrete.graph
         self._graphs.add(graph)
-        flag = concrete._attrs.get("_XlaMustCompile")
-        self.is_compiled = bool(flag and flag.b)
+        self.is_compiled = is_compiled(concrete)
         inputs = [self._input(value, state) for value in given]
         self.started(graph, inputs)
         if self.takes_shortcuts and self._is_repeatable(graph, inputs):
