@@ -43,7 +43,7 @@ class HotCalls:
 
     def __init__(self, recording: Recording, compare: Callable[[Root], None]) -> None:
         """`compare` looks at the Python values that a trace read, once in each batch of calls."""
-        self._recording, self._history, self._compare = recording, recording.history, compare
+        self._recording, self._compare = recording, compare
         self._admitted: dict[int, tuple[_Hot, bool]] = {}
         """By the id of their concrete function, with whether all their calls have one size."""
         self._room = 0
@@ -56,7 +56,7 @@ class HotCalls:
         """Returns what takes the result, if the call can show nothing new unless it raises."""
         if not context._context._thread_local_data.is_eager:
             return None
-        if self._room <= 0 or _now() >= self._history.routine_until:
+        if self._room <= 0 or _now() >= self._recording.history.routine_until:
             self.settle()
         if not (known := self._admitted.get(id(concrete)) or self._admit(concrete)):
             return None
@@ -75,7 +75,7 @@ class HotCalls:
         trace, log = root.in_history, root.log
         if trace is None or log is None or not recording.calls.is_routine(log, THINNED):
             return None
-        room = self._history.routine_room(trace) - len(self._waiting)
+        room = recording.history.routine_room(trace) - len(self._waiting)
         if room <= 0:
             return None
         self._room = min(room, self._room if self._admitted else THINNED)
@@ -89,7 +89,7 @@ class HotCalls:
         self._room = 0
         if self._running:
             self._running = [pair for pair in self._running if _is_running(*pair)]
-        waiting, add = self._waiting, self._history.add_routine
+        waiting, add = self._waiting, self._recording.history.add_routine
         while waiting:
             entry = waiting.popleft()
             root, log, trace = entry[0]
