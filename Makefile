@@ -8,8 +8,10 @@ CPU ?= .venv-cpu
 FLOOR ?= .venv-floor
 # What depends on the build, and a sample of the cases.
 MACHINE_TESTS := tests/runtime/test_devices.py tests/runtime/test_gpu_kernels.py tests/rules/test_device_rules.py tests/cases
+# Older Keras draws other masks.
+DROPOUT_TEST := tests/layers/test_layers_parity.py::test_dropout_over_several_blocks_and_step_by_step
 CPU_TESTS ?= tests/cpu_wheel $(MACHINE_TESTS) -k "not test_cases or (device_ and not kernel_that_failed)"
-FLOOR_TESTS ?= $(MACHINE_TESTS) -k "not test_cases or ((leak_ or trace_ or clean_py_) and not kernel_that_failed)"
+FLOOR_TESTS ?= $(MACHINE_TESTS) $(DROPOUT_TEST) -k "not test_cases or ((leak_ or trace_ or clean_py_) and not kernel_that_failed)"
 GPU ?= .venv-gpu
 GPU_PYTHON ?= $(GPU)/bin/python
 NODE_MODULES := labextension/node_modules/.package-lock.json

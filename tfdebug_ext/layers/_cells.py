@@ -53,7 +53,8 @@ class LSTMEquations(Cell):
         return [1, 1, 1, 1] if self.has_stage_per_gate else [4]
 
     def advance(self, states: Tensors, extras: Tensors, dropouts: Tensors, stage: Stage) -> Tensors:
-        hidden, memory = states
+        hidden, dropouts = _dropped_for_all(states[0], dropouts)
+        memory = states[1]
         admit, keep, candidate, emit = _gate_sums(4, hidden, dropouts, stage)
         memory = self.gate(keep) * memory + self.gate(admit) * self.activation(candidate)
         return [self.gate(emit) * self.activation(memory), memory]
@@ -75,7 +76,7 @@ class GRUEquations(Cell):
         return [3] if self.reset_after else [2, 1]
 
     def advance(self, states: Tensors, extras: Tensors, dropouts: Tensors, stage: Stage) -> Tensors:
-        (hidden,) = states
+        hidden, dropouts = _dropped_for_all(states[0], dropouts)
         if self.reset_after:
             update, reset, recalled = _gate_sums(3, hidden, dropouts, stage)
             candidate = extras[0] + self.gate(reset) * recalled
@@ -122,6 +123,11 @@ def _input_share(steps: Tensor, weights: Tensors, dropouts: Tensors) -> Tensor:
     if bias:
         projected += bias[0]
     return tf.reshape(projected, [length, batch, kernel.shape[1]])
+
+
+def _dropped_for_all(hidden: Tensor, dropouts: Tensors) -> tuple[Tensor, Tensors]:
+    """Returns the state and the masks still to apply. Keras 3.5 has one, for the state itself."""
+    return (hidden * dropouts[0], []) if len(dropouts) == 1 else (hidden, dropouts)
 
 
 def _gate_sums(gates: int, hidden: Tensor, dropouts: Tensors, stage: Stage) -> Tensors:

@@ -29,8 +29,6 @@ class _MaskedRNN(keras.layers.RNN):
     use_cudnn = property(lambda self: False, lambda self, value: None)
     supports_jit = property(lambda self: True, lambda self, value: None)
 
-    _gates: int
-
     def _equations(self, has_stage_per_gate: bool) -> Cell:
         raise NotImplementedError
 
@@ -55,7 +53,7 @@ class _MaskedRNN(keras.layers.RNN):
         if self.go_backwards:
             steps, *masks = (tf.reverse(each, [0]) for each in (steps, *masks))
 
-        cell = self._equations(bool(dropouts))
+        cell = self._equations(len(dropouts) > 1)
         weights = [self._tensor(self.cell.kernel)]
         if self.cell.use_bias:
             weights.append(self._tensor(self.cell.bias))
@@ -95,7 +93,7 @@ class _MaskedRNN(keras.layers.RNN):
         if not 0 < rate < 1:
             return []
         ones = tf.ones(shape, self.cell.compute_dtype)
-        count = self._gates if self.cell.implementation == 1 else 1
+        count = getattr(self.cell, "dropout_mask_count", None) or 1
         # The stock layers advance the seed in inference too, which decides all later draws.
         drawn = [
             keras.random.dropout(ones, rate, seed=self.cell.seed_generator) for _ in range(count)
@@ -145,8 +143,6 @@ class MaskedLSTM(_MaskedRNN, keras.layers.LSTM):
     It has the same arguments, weights and results, and never uses cuDNN.
     """
 
-    _gates = 4
-
     def _equations(self, has_stage_per_gate: bool) -> Cell:
         cell = self.cell
         return LSTMEquations(cell.activation, cell.recurrent_activation, has_stage_per_gate)
@@ -158,8 +154,6 @@ class MaskedGRU(_MaskedRNN, keras.layers.GRU):
 
     It has the same arguments, weights and results, and never uses cuDNN.
     """
-
-    _gates = 3
 
     def _equations(self, has_stage_per_gate: bool) -> Cell:
         cell = self.cell
