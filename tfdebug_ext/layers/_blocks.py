@@ -12,7 +12,7 @@ import tensorflow as tf
 from tfdebug_ext.layers._autodiff import Tensor, Tensors, copies, or_zeros, product, pull, regroup
 from tfdebug_ext.layers._cells import Cell
 from tfdebug_ext.layers._operands import Inputs, Operands, evaluate, rows
-from tfdebug_ext.layers._scan import dense_loop, dimensions, forward_mode_scan, scan, with_history
+from tfdebug_ext.layers._scan import dense_loop, dimensions, scan, with_history
 
 _SIZES = (5, 4, 3)
 """The steps in a block: the first that divides the length, or else the first with padding."""
@@ -58,11 +58,7 @@ class _Blocks:
         scanned = inputs.states, inputs.sequences, inputs.constants
         final, saved = dense_loop(saving, *scanned, inner=_INNER)
         history, outputs = regroup(saved, final)
-        attached = with_history([*final, *outputs], history, self.pullback, self.step, *scanned)
-        if attached is None:
-            return forward_mode_scan(self.step, *scanned)
-        final, outputs = regroup(attached, final)
-        return final, outputs
+        return with_history([*final, *outputs], history, self.pullback, self.step, *scanned)
 
     def unflatten(self, flat: Tensors) -> tuple[Inputs, Tensors]:
         *fields, rest = regroup(flat, *map(range, self.counts))
@@ -73,8 +69,8 @@ class _Blocks:
         following, outputs, _ = self.unroll(block.projected(self.cell))
         return following, outputs
 
-    def unroll(self, block: Operands) -> tuple[Tensors, Tensors, Tensors]:
-        """Returns a block's last states, its outputs, and each stage's factors as rows."""
+    def unroll(self, block: Operands) -> tuple[Tensors, Tensors, list[Tensors]]:
+        """Returns a block's last states, its outputs, and each step's factors."""
         states, outputs, factors = block.states, [], []
         for slices in zip(*map(tf.unstack, block.sequences), strict=True):
             drives, extras, masks = regroup(slices, block.drives, block.extras)
@@ -84,7 +80,7 @@ class _Blocks:
             outputs.append(states[0])
             factors.append(factor)
         stacked = [tf.stack(outputs)] if self.all_outputs else []
-        return states, stacked, [tf.concat(stage, axis=0) for stage in zip(*factors, strict=True)]
+        return states, stacked, factors
 
     def pullback(self, flat: Tensors, cotangents: Tensors) -> Tensors:
         inputs, history = self.unflatten(flat)
@@ -115,8 +111,8 @@ class _Blocks:
         d_states, d_steps, shares, d_drives = regroup(
             list(map(or_zeros, gradients, sources)), block.states, block.steps, block.weights
         )
-        for factor, d_sums in zip(factors, d_drives, strict=True):
-            shares.append(product(factor, rows(d_sums), transposed=True))
+        for stage, d_sums in zip(zip(*factors, strict=True), d_drives, strict=True):
+            shares.append(product(tf.concat(stage, axis=0), rows(d_sums), transposed=True))
         return [*d_states, *map(tf.add, d_weights, shares)], d_steps
 
 

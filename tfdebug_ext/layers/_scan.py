@@ -198,8 +198,9 @@ def with_history(
     carry: Tensors,
     sequences: Tensors,
     constants: Tensors,
-) -> Tensors | None:
-    """`with_gradient` for a loop's results. The `pullback` gets each step's carry after the inputs.
+) -> tuple[Tensors, Tensors]:
+    """Returns a loop's final carry and outputs, given as `values`, with `pullback` as their
+    gradient. That gets each step's carry after the inputs.
 
     That history depends on the inputs, and a second derivative has to know how. With a gradient
     apart from the results', that costs a first derivative nothing.
@@ -212,7 +213,11 @@ def with_history(
 
     inputs = [*carry, *sequences, *constants]
     tracked = with_gradient(history, inputs, history_pullback)
-    return tracked and with_gradient(values, [*inputs, *tracked], pullback)
+    attached = tracked and with_gradient(values, [*inputs, *tracked], pullback)
+    if attached is None:
+        return forward_mode_scan(step, carry, sequences, constants)
+    final, outputs = regroup(attached, carry)
+    return final, outputs
 
 
 def forward_mode_scan(

@@ -13,14 +13,7 @@ import tensorflow as tf
 from tfdebug_ext.layers._autodiff import Tensor, Tensors, copies, or_zeros, product, pull, regroup
 from tfdebug_ext.layers._cells import Cell
 from tfdebug_ext.layers._operands import Operands, evaluate, rows
-from tfdebug_ext.layers._scan import (
-    dense_loop,
-    dimensions,
-    forward_mode_scan,
-    remembering,
-    scan,
-    with_history,
-)
+from tfdebug_ext.layers._scan import dense_loop, dimensions, remembering, scan, with_history
 
 
 @dataclass(frozen=True)
@@ -38,11 +31,7 @@ class Stepwise:
         values = list(final)
         if self.all_outputs:
             values.append(tf.concat([history[0][1:], tf.expand_dims(final[0], 0)], axis=0))
-        attached = with_history(values, history, self.pullback, self.step, *scanned)
-        if attached is None:
-            return forward_mode_scan(self.step, *scanned)
-        final, outputs = regroup(attached, final)
-        return final, outputs
+        return with_history(values, history, self.pullback, self.step, *scanned)
 
     def unflatten(self, flat: Tensors) -> tuple[Operands, Tensors]:
         *fields, rest = regroup(flat, *map(range, self.counts))

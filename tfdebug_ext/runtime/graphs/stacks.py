@@ -16,6 +16,8 @@ from tfdebug_ext.runtime.graphs.hook_file import WRAPPER_FILE
 PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
 GENERATED = "__autograph_generated"
 """In the name of each file that AutoGraph writes."""
+OUTERMOST = ("<module>", "<cell")
+"""How the name of a cell's or a module's own code begins."""
 _WRAPPERS = ("traceback_utils.py", "dispatch.py", "deprecation.py", "weak_tensor_ops.py")
 _AUTOGRAPH = os.path.join("python", "autograph", "")
 _STATEMENTS: dict[int, CodeType] = {}
@@ -26,7 +28,7 @@ def here() -> Any:
     """The current stack. Taking it is cheap; reading it is not."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if frame.f_code.co_name.startswith(("<module>", "<cell")):
+        if frame.f_code.co_name.startswith(OUTERMOST):
             _STATEMENTS[id(frame.f_code)] = frame.f_code
         frame = frame.f_back
     return tf_stack.extract_stack()

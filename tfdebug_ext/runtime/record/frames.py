@@ -24,6 +24,7 @@ from tfdebug_ext.model.observed import Symbol
 from tfdebug_ext.model.python import Value
 from tfdebug_ext.model.source import Locate
 from tfdebug_ext.runtime.graphs import errors
+from tfdebug_ext.runtime.graphs.stacks import OUTERMOST
 from tfdebug_ext.runtime.objects import names, symbols
 from tfdebug_ext.runtime.objects.callables import unwrap
 from tfdebug_ext.runtime.objects.values import MISSING, describe
@@ -34,7 +35,6 @@ MAX_VISITS = 4
 """How many runs of one line are recorded in each trace."""
 MAX_VALUES = 8
 """How many different values are kept for one name on one line."""
-_OUTERMOST = ("<module>", "<cell")
 _LOCALS_ARE_CACHED = sys.version_info < (3, 13)
 
 
@@ -103,7 +103,7 @@ class FrameLog:
         while frame is not None:
             if (code := frame.f_code).co_filename not in libraries:
                 place += id(code), frame.f_lasti
-                if code.co_name.startswith(_OUTERMOST) and self._codes.of(code):
+                if code.co_name.startswith(OUTERMOST) and self._codes.of(code):
                     break
             frame = frame.f_back
         return place
@@ -142,7 +142,7 @@ class FrameLog:
             if frame.f_code.co_filename not in libraries and (code := self._codes.of(frame.f_code)):
                 if line := code.line(lines.get(frame) or frame.f_lineno):
                     found.append(_Running(frame, code, line))
-                if frame.f_code.co_name.startswith(_OUTERMOST):
+                if frame.f_code.co_name.startswith(OUTERMOST):
                     break
             frame = frame.f_back
         return found[::-1]

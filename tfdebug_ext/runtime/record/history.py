@@ -11,7 +11,7 @@ import itertools
 import math
 import time
 import weakref
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -275,12 +275,14 @@ class History:
                 )
 
     def _test_results(self, window: Window) -> Iterator[Any]:
-        last = {call.trace: call for call in window.calls}
-        passed = {trace for trace in last if trace.is_sized and _all_pass(window, trace)}
+        by_trace: dict[Traced, list[Call]] = defaultdict(list)
+        for call in window.calls:
+            by_trace[call.trace].append(call)
+        passed = {trace for trace, calls in by_trace.items() if trace.is_sized and _all_pass(calls)}
         for call in window.calls:
             if call.trace in passed:
                 continue
-            result, is_last = call.outputs, last[call.trace] is call
+            result, is_last = call.outputs, by_trace[call.trace][-1] is call
             if type(result) is ops.EagerTensor:
                 results = [result]
             elif is_last or not isinstance(result, tf.experimental.Optional):
@@ -326,9 +328,9 @@ class History:
         self._detach_tensors()
 
 
-def _all_pass(window: Window, trace: Traced) -> bool:
+def _all_pass(calls: list[Call]) -> bool:
     """Tests a trace's results all at once, if each is one small tensor of one size."""
-    results = [call.outputs for call in window.calls if call.trace is trace]
+    results = [call.outputs for call in calls]
     if {*map(type, results)} != {ops.EagerTensor} or results[0]._num_elements() > SMALL_ELEMENTS:
         return False
     return are_finite(results)

@@ -42,10 +42,10 @@ class HotCalls:
     """Whatever reads or adds to the record of calls must `settle` first."""
 
     def __init__(self, recording: Recording, compare: Callable[[Root], None]) -> None:
-        """`compare` looks at the Python values that a trace read, once in each batch of calls."""
+        """`compare` looks at the Python values that a trace read, on one call in `THINNED`."""
         self._recording, self._compare = recording, compare
-        self._admitted: dict[int, tuple[_Hot, bool]] = {}
-        """By the id of their concrete function, with whether all their calls have one size."""
+        self._admitted: dict[int, _Hot] = {}
+        """By the id of their concrete function."""
         self._room = 0
         self._waiting: deque[_Entry] = deque()
         self._running: list[tuple[_Entry, Call]] = []
@@ -58,16 +58,15 @@ class HotCalls:
             return None
         if self._room <= 0 or _now() >= self._recording.history.routine_until:
             self.settle()
-        if not (known := self._admitted.get(id(concrete)) or self._admit(concrete)):
+        if not (hot := self._admitted.get(id(concrete)) or self._admit(concrete)):
             return None
-        hot, is_sized = known
-        if not (is_sized or hot.has_met(tensor_inputs)):
+        if not (hot.trace.is_sized or hot.has_met(tensor_inputs)):
             return None
         self._room -= 1
         self._waiting.append(entry := [hot, tensor_inputs])
         return entry.append
 
-    def _admit(self, concrete: Any) -> tuple[_Hot, bool] | None:
+    def _admit(self, concrete: Any) -> _Hot | None:
         recording = self._recording
         root = recording.roots.get(id(concrete._func_graph))
         if root is None or root.python.calls < EVERY_CALL or recording.tracing:
@@ -78,10 +77,12 @@ class HotCalls:
         room = recording.history.routine_room(trace) - len(self._waiting)
         if room <= 0:
             return None
-        self._room = min(room, self._room if self._admitted else THINNED)
-        self._compare(root)
-        self._admitted[id(concrete)] = known = _Hot(root, log, trace), trace.is_sized
-        return known
+        since_compared = (root.python.calls + 1) % THINNED
+        if not since_compared:
+            self._compare(root)
+        self._room = min(room, THINNED - since_compared, self._room or THINNED)
+        self._admitted[id(concrete)] = hot = _Hot(root, log, trace)
+        return hot
 
     def settle(self) -> None:
         """Enters the calls that wait. Each trace must then be admitted again."""
