@@ -93,7 +93,12 @@ def test_the_quick_start_from_installing_to_undoing(tmp_path, runtime):
         advice = page.get_by_text("Runtime > Change runtime type")
         expect(advice.or_(page.get_by_text("ran on GPU"))).to_be_visible()
         # The run on the GPU has an Undo of its own, below that of the fix.
-        page.get_by_role("button", name="Undo").last.click()
+        undo = page.get_by_role("button", name="Undo")
+        expect(undo).to_have_count(2)
+        undo.first.click()
+        expect(page.get_by_text("Only the newest fix can be undone.")).to_be_visible()
+        expect(page.get_by_text("still holds the old code")).to_be_visible()
+        undo.last.click()
         expect(page.get_by_text("Undone:")).to_be_visible()
 
 

@@ -32,7 +32,10 @@ class Buttons:
     def __init__(self, fixer: Fixer, result: Result) -> None:
         self._fixer = fixer
         self._result = result
-        self._output = ipywidgets.Output()
+        self._run_output = ipywidgets.Output()
+        """What the last fix or run printed, with the fixed code and the next buttons."""
+        self._answer = ipywidgets.Output()
+        """What the last click had to say, if it ran nothing."""
         self._apply_buttons: list[ipywidgets.Button] = []
         self._graph = result.atlas and GraphWidget(result.atlas, result.inspector)
         self._busy = False
@@ -61,7 +64,7 @@ class Buttons:
                     0, self._button(f"Restore the weights from before step {step:,}", self._restore)
                 )
             tools.insert(0, self._button("Show values", self._show_values))
-        below = [self._output]
+        below = [self._answer, self._run_output]
         if graph := self._graph:
             tools.insert(0, graph.toggle)
             below.insert(0, graph.box)
@@ -84,8 +87,8 @@ class Buttons:
                 return
             self._busy, button.icon = True, "hourglass"
             try:
-                self._output.clear_output()
-                with self._output:
+                self._answer.clear_output()
+                with self._answer:
                     action()
             finally:
                 self._busy, button.icon = False, ""
@@ -109,7 +112,9 @@ class Buttons:
         return asked if asked and asked.result is self._result else None
 
     def _ask(self, request: Request) -> None:
-        self._applied = self._fixer.carry_out(request)
+        self._run_output.clear_output()
+        with self._run_output:
+            self._applied = self._fixer.carry_out(request)
         self._set_applied(self._applied is not None)
 
     def _show_values(self) -> None:
@@ -140,4 +145,6 @@ class Buttons:
             self._ask(replace(asked, agreed=True))
 
     def _take_back(self) -> None:
-        self._set_applied(not self._fixer.undo(self._applied))
+        if self._fixer.undo(self._applied):
+            self._run_output.clear_output()
+            self._set_applied(False)
