@@ -81,7 +81,7 @@ class Graph:
     @cached_property
     def refs(self) -> tuple[NodeRef, ...]:
         """One for each of its own nodes. Many rules go through them all."""
-        return tuple([NodeRef(self.key, node.name) for node in self.nodes])
+        return tuple([tuple.__new__(NodeRef, (self.key, node.name)) for node in self.nodes])
 
     @cached_property
     def parts(self) -> dict[int, Graph]:
@@ -91,6 +91,17 @@ class Graph:
             for body in node.bodies:
                 found.update(body.graph.parts)
         return found
+
+    @cached_property
+    def ops(self) -> frozenset[str]:
+        """The types of all its ops, and of those that they run."""
+        return frozenset([node.op for part in self.parts.values() for node in part.nodes])
+
+    @cached_property
+    def dtypes(self) -> frozenset[str]:
+        """Those of all their results."""
+        outputs = {node.outputs for part in self.parts.values() for node in part.nodes}
+        return frozenset(tensor.dtype for tensors in outputs for tensor in tensors)
 
     @property
     def size(self) -> int:

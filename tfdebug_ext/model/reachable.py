@@ -13,7 +13,8 @@ def reachable(start: Iterable[T], step: Callable[[T], Iterable[T]]) -> list[T]:
     found = list(dict.fromkeys(start))
     seen = set(found)
     for item in found:
-        fresh = dict.fromkeys(other for other in step(item) if other not in seen)
-        seen.update(fresh)
-        found.extend(fresh)
+        for other in step(item):
+            if other not in seen:
+                seen.add(other)
+                found.append(other)
     return found

@@ -70,7 +70,8 @@ class Box:
         pending = [self]
         while pending:
             yield (box := pending.pop())
-            pending += reversed(box.children)
+            if box.children:
+                pending += reversed(box.children)
 
     def upward(self) -> Iterator[Box]:
         box: Box | None = self

@@ -5,10 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from tfdebug_ext.model.graph import Drawing, Graph, Mark, Node, NodeRef, TensorType
 from tfdebug_ext.model.provenance import Section
 from tfdebug_ext.model.reachable import reachable
+from tfdebug_ext.model.source import Frame
 from tfdebug_ext.views.boxes import Box, Grouping, Kind, Link
 
 _SOURCES = {"Const": "constant", "ReadVariableOp": "variable"}
@@ -47,6 +49,16 @@ class Wiring:
     """Each constant and read of a variable, with the box in which it goes without saying."""
 
 
+class _Place(NamedTuple):
+    """Where an op's box goes. Neighbouring ops mostly share it."""
+
+    group: Box
+    """The box of its graph."""
+    section: Section | None
+    parent: Box
+    frame: Frame | None
+
+
 def wire(drawing: Drawing, grouping: Grouping) -> Wiring:
     return _Builder(drawing, grouping).build()
 
@@ -80,15 +92,20 @@ class _Builder:
             made.essential.add(self._leaf(end, self._place(made.root, stop, "")))
             named = (known for name, known in self._named.items() if name in stop.reads)
             self._reads += ((each, end, tensor) for each, tensor in named)
-        links = [link for read in self._reads for link in self._links(*read)]
-        shared = {link.source for link in links if self._leaves_home(link)}
+        links: list[Link] = []
+        for start, target, tensor in self._reads:
+            if start.box and not (start.upstream or start.bypass):  # Nearly all are this simple.
+                links.append(tuple.__new__(Link, (start.box, target, tensor, start.names, False)))
+            else:
+                links += self._links(start, target, tensor)
+        shared = {k.source for k in links if k.source in made.sources and self._leaves_home(k)}
         made.links = [k for k in links if k.source in shared or k.source not in made.sources]
         return made
 
     def _leaves_home(self, link: Link) -> bool:
         """Does it take a constant or a variable to another statement, other than a gradient?"""
-        home, target = self._made.sources.get(link.source), link.target
-        if home is None or home is target.parent:
+        home, target = self._made.sources[link.source], link.target
+        if home is target.parent:
             return False
         return not any(outer is home or outer.is_gradient for outer in target.upward())
 
@@ -136,14 +153,23 @@ class _Builder:
         passed = dict(zip(graph.inputs, given, strict=False))
         sections = self._provenance.sections.get(graph.key, {})
         names = self._provenance.names.get(graph.key, {})
-        for node in graph.nodes:
+        with_names = {tensor.rpartition(":")[0] for tensor in names}
+        place = _Place(group, None, group, None)
+        for ref, node in zip(graph.refs, graph.nodes, strict=True):
             # A loop gains inputs when it is differentiated, from ops that were made after it.
             inputs = [wires[p.node][p.slot] if p.node in wires else Wire() for p in node.inputs]
             if node.name in passed:
                 inputs = [passed[node.name]]
-            made = self._node(node, graph, group, sections.get(node.name), inputs)
-            made = wires[node.name] = made + [Wire() for _ in node.outputs[len(made) :]]
-            for slot, tensor in enumerate(node.outputs if names else ()):
+            section = sections.get(node.name)
+            if section is not place.section or self._grouping == "scope":
+                frames = (each.frame for each in section.upward()) if section else ()
+                parent = self._place(group, section, node.name)
+                place = _Place(group, section, parent, next(filter(None, frames), None))
+            made = self._node(ref, node, graph, place, inputs)
+            if len(made) < len(node.outputs) or node.name in with_names:
+                made = made + [Wire() for _ in node.outputs[len(made) :]]
+            wires[node.name] = made
+            for slot, tensor in enumerate(node.outputs if node.name in with_names else ()):
                 if (own := names.get(f"{node.name}:{slot}")) and tensor.dtype != "resource":
                     made[slot] = Wire(upstream=[made[slot]], names=own)
                     if group is self._made.root:
@@ -151,17 +177,16 @@ class _Builder:
         return [wires[port.node][port.slot] for port in graph.outputs]
 
     def _node(
-        self, node: Node, graph: Graph, group: Box, section: Section | None, inputs: list[Wire]
+        self, ref: NodeRef, node: Node, graph: Graph, place: _Place, inputs: list[Wire]
     ) -> list[Wire]:
-        ref = NodeRef(graph.key, node.name)
-        marks, parent = self._marks.get(ref, ()), self._place(group, section, node.name)
+        marks, parent = self._marks.get(ref, ()), place.parent
         if not marks and (through := _passed_through(node, graph, inputs)) is not None:
             parent.hidden.append(ref)
             return through
-        box = Box("op", node.op, node=ref, marks=marks, gives=next(iter(node.outputs), None))
-        if section:
-            box.frame = next((each.frame for each in section.upward() if each.frame), None)
-        box.frame = next((mark.frame for mark in marks if mark.frame), box.frame)
+        box = Box("op", node.op, "", place.frame, None, ref, marks)
+        box.gives = node.outputs[0] if node.outputs else None
+        if marks:
+            box.frame = next((mark.frame for mark in marks if mark.frame), box.frame)
         types = [graph.by_name[port.node].outputs[port.slot] for port in node.inputs]
         if marks or (node.stateful and not node.bodies and node.op not in _SOURCES):
             self._made.essential.add(box)
@@ -176,7 +201,7 @@ class _Builder:
         elif node.op in _SOURCES:
             box.title = _SOURCES[node.op]
             if not marks and not (inputs and self._writers.get(inputs[0])):
-                self._made.sources[box] = group if self._grouping == "scope" else parent
+                self._made.sources[box] = place.group if self._grouping == "scope" else parent
         self._leaf(box, parent)
         self._read(node, box, inputs, types)
         return [Wire(box) for _ in node.outputs]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal
@@ -53,6 +54,8 @@ def function_named(graph: Any, name: str) -> Any:
 
 
 _DRAWS = re.compile("Random|TruncatedNormal|Multinomial|CandidateSampler")
+_new = tuple.__new__
+"""A `NamedTuple`'s own constructor takes twice as long, and a graph has many."""
 _PRODUCTS = re.compile(r"MatMul|Einsum|Conv(\dD|2d|$)|Cudnn|XlaDot")
 
 
@@ -65,7 +68,7 @@ class Graphs:
         self.functions: dict[int, Any] = {}
         self._plain: dict[int, Graph] = {}
         self._types: dict[tuple[Any, ...], TensorType] = {}
-        self._positions: dict[int, dict[str, int]] = {}
+        self._positions: dict[int, dict[Any, int]] = {}
 
     def add(self, graph: Any) -> int:
         self.live[id(graph)] = graph
@@ -81,8 +84,8 @@ class Graphs:
         """How many ops its graph had before it."""
         key = self.add(op.graph)
         if key not in self._positions:
-            self._positions[key] = {o.name: i for i, o in enumerate(op.graph.get_operations())}
-        return self._positions[key][op.name]
+            self._positions[key] = {o: i for i, o in enumerate(op.graph.get_operations())}
+        return self._positions[key][op]
 
     def plain(self, key: int) -> Graph:
         if key not in self._plain:
@@ -90,7 +93,7 @@ class Graphs:
             self._plain[key] = Graph(
                 key,
                 graph.name,
-                tuple(map(self._node, graph.get_operations())),
+                tuple(self._nodes(graph)),
                 # Until a trace ends, a variable among its arguments is listed by its own handle.
                 inputs=tuple(t.op.name for t in graph.inputs if getattr(t, "graph", None) is graph),
                 outputs=tuple(map(_port, graph.outputs)),
@@ -98,21 +101,27 @@ class Graphs:
             )
         return self._plain[key]
 
-    def _node(self, op: Any) -> Node:
-        kind = op.type
-        outputs = tuple(map(self._type, op.outputs))
-        bodies = tuple(self._bodies(op)) if kind in _BODIES else ()
-        return Node(
-            op.name, kind, tuple(map(_port, op.inputs)), outputs, op._is_stateful, bodies, op.device
-        )
+    def _nodes(self, graph: Any) -> Iterator[Node]:
+        ports: dict[int, Port] = {}
+        for op in graph.get_operations():
+            name, kind, outputs = op.name, op.type, []
+            for slot, tensor in enumerate(op.outputs):
+                ports[id(tensor)] = _new(Port, (name, slot))
+                outputs.append(self._type(tensor))
+            inputs = tuple([ports.get(id(tensor)) or _port(tensor) for tensor in op.inputs])
+            bodies = tuple(self._bodies(op)) if kind in _BODIES else ()
+            yield _new(
+                Node, (name, kind, inputs, tuple(outputs), op._is_stateful, bodies, op.device)
+            )
 
     def _type(self, tensor: Any) -> TensorType:
         """`tensor.shape` and `dtype.name` are slow, and a graph has few types."""
         sizes, unknown_rank = tensor._shape
-        key = (tensor.dtype._type_enum, unknown_rank, *sizes)
-        if key not in self._types:
-            self._types[key] = TensorType(tensor.dtype.base_dtype.name, tensor._shape_tuple())
-        return self._types[key]
+        key = (id(tensor._dtype), unknown_rank, *sizes)
+        if (found := self._types.get(key)) is None:
+            found = TensorType(tensor.dtype.base_dtype.name, tensor._shape_tuple())
+            self._types[key] = found
+        return found
 
     def _bodies(self, op: Any) -> list[Body]:
         bodies = []
@@ -186,7 +195,12 @@ def read_variables(held: Sequence[tuple[Any, Any]]) -> list[Any]:
 
 def is_draw(op: Any) -> bool:
     """Does the op draw from a random stream that only TensorFlow's kernel knows?"""
-    return bool(_DRAWS.search(op.type) and op._is_stateful)
+    return _draws(op.type) and bool(op._is_stateful)
+
+
+@functools.cache
+def _draws(kind: str) -> bool:
+    return bool(_DRAWS.search(kind))
 
 
 def kinds_and_names(graph: Any) -> Iterator[tuple[str, str]]:
@@ -198,7 +212,7 @@ def kinds_and_names(graph: Any) -> Iterator[tuple[str, str]]:
 
 def has_random_ops(graph: Any) -> bool:
     """Stateless ones count too."""
-    return any(_DRAWS.search(kind) for kind, _ in kinds_and_names(graph))
+    return any(_draws(kind) for kind, _ in kinds_and_names(graph))
 
 
 def multiplies_matrices(graph: Any) -> bool:
@@ -211,7 +225,7 @@ def draws_in(graph: Any) -> list[Any]:
     nodes = [op.node_def for op in graph.get_operations() if is_draw(op)]
     for function in graph._functions.values():
         inner = function.cached_definition.node_def
-        nodes += (node for node in inner if _DRAWS.search(node.op) and "seed2" in node.attr)
+        nodes += (node for node in inner if _draws(node.op) and "seed2" in node.attr)
     return nodes
 
 

@@ -31,6 +31,9 @@ NEWEST = 20
 """And from its end, where a trace appends."""
 
 SCALARS = frozenset({int, float, bool, complex, str, bytes, type(None)})
+STOCK_CONTAINERS = frozenset(
+    {list, dict, set, deque, tracking.TrackedList, tracking.TrackedDict, tracking.TrackedSet}
+)
 LEAVES = (
     *(types.ModuleType, types.FrameType, types.TracebackType, BaseException),
     *(
@@ -48,6 +51,7 @@ LEAVES = (
 _HOSTS = frozenset(
     {"IPython", "ipykernel", "ipywidgets", "traitlets", "logging", "matplotlib", "pandas", "zmq"}
 )
+_SHORT_WAY = frozenset({list, tuple, tracking.TrackedList})
 _LRU_CACHE = type(functools.lru_cache(len))
 
 
@@ -96,16 +100,22 @@ def walk_from(starts: Iterable[Reached]) -> Iterator[Reached]:
             leaves[id(kind)] = issubclass(kind, LEAVES)
         if not leaves[id(kind)] and len(queue) < MAX_OBJECTS:
             try:
-                found = [pair for pair in children(value) if type(pair[1]) not in SCALARS]
+                found = [
+                    tuple.__new__(Reached, (item, reached, step))
+                    for step, item in children(value)
+                    if type(item) not in SCALARS and id(item) not in seen
+                ]
             except (RuntimeError, TypeError, ValueError):
                 continue  # Another thread changed it, or it is a proxy with no contents of its own.
-            queue += [Reached(item, reached, step) for step, item in found if id(item) not in seen]
+            queue += found
 
 
 def children(value: Any) -> Iterator[tuple[str, Any]]:
     value = unwrapped(value)
     kind = type(value)
-    if issubclass(kind, dict):
+    if kind in _SHORT_WAY and len(value) <= MAX_ITEMS:
+        yield from [(f"[{n}]", item) for n, item in enumerate(value) if type(item) not in SCALARS]
+    elif issubclass(kind, dict):
         entries = dict.items(value)
         newest = itertools.islice(reversed(entries), min(NEWEST, max(0, len(entries) - MAX_ITEMS)))
         for key, item in (*itertools.islice(entries, MAX_ITEMS), *newest):
@@ -139,7 +149,8 @@ def children(value: Any) -> Iterator[tuple[str, Any]]:
 def _attributes(value: Any) -> Iterator[tuple[str, Any]]:
     if str(type(value).__module__).startswith("keras.src.models"):
         yield from ((f".layers[{index}]", layer) for index, layer in enumerate(value.layers))
-    if is_users(type(value).__module__):
+    is_own = is_users(type(value).__module__)
+    if is_own:
         yield ".__class__", type(value)
         for name, member in vars(type(value)).items():
             if type(member) is types.MemberDescriptorType:
@@ -151,8 +162,15 @@ def _attributes(value: Any) -> Iterator[tuple[str, Any]]:
         listings = ("_trainable_variables", "_self_")
         attributes = {k: v for k, v in attributes.items() if not k.startswith(listings)}
     # Public names first: frameworks keep the same objects in private lists too.
-    for name in sorted(attributes, key=lambda name: str(name).startswith("_")):
-        yield f".{name}", attributes[name]
+    private = []
+    for name, item in list(attributes.items()):
+        if type(item) in SCALARS:
+            continue
+        if not str(name).startswith("_"):
+            yield f".{name}", item
+        elif is_own or type(item) not in STOCK_CONTAINERS or item:  # Most of a layer's are empty.
+            private.append((f".{name}", item))
+    yield from private
 
 
 def class_names(value: Any) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dis
 import functools
 from collections import OrderedDict, deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import CodeType, FunctionType
 from typing import Any, cast
 
@@ -110,19 +110,21 @@ def _base(kind: Any) -> Any:
 
 def contents(value: Any) -> Any:
     """Returns a plain dict or list with the items of a container or a tuple."""
-    if type(value) in (list, dict):
-        return value.copy()
-    held = values.unwrapped(value)
-    base = _base(cast(Any, type(held)))
+    kind: Any = type(value)
+    return _reader(kind)(value)
+
+
+@functools.lru_cache(maxsize=256)
+def _reader(kind: Any) -> Callable[[Any], Any]:
+    if kind.__name__ in values.PROXIES:
+        return lambda proxy: _copy(held := values.unwrapped(proxy), _base(cast(Any, type(held))))
+    if (base := _base(kind)) is list or kind is dict:
+        return cast(Callable[[Any], Any], base.copy)
+    return functools.partial(_copy, base=base)
+
+
+def _copy(held: Any, base: Any) -> Any:
     return dict(base.items(held)) if issubclass(base, dict) else list(base.__iter__(held))
-
-
-def is_empty(value: Any) -> bool:
-    """Is it a container with nothing in it, whose class is not the user's?"""
-    kind = type(value)
-    if kind in CONTAINERS:
-        return not value
-    return issubclass(kind, CONTAINERS) and not is_users(kind.__module__) and not length(value)
 
 
 def length(value: Any) -> int:

@@ -32,15 +32,16 @@ _SCALARS: dict[type, Kind] = {
 }
 SEQUENCES = (list, tuple, deque)
 _DATA = (tf.data.Dataset, tf.data.Iterator)
+PROXIES = ("ListWrapper", "_DictWrapper", "_TupleWrapper")
 
 
 def unwrapped(value: Any) -> Any:
     """A `tf.Module` puts a proxy around each list, dict and tuple that it is given."""
-    if type(value).__name__ == "ListWrapper":
+    if (name := type(value).__name__) not in PROXIES:
+        return value
+    if name == "ListWrapper":
         return own_attributes(value).get("_storage", value)
-    if type(value).__name__ in ("_DictWrapper", "_TupleWrapper"):
-        return object.__getattribute__(value, "__wrapped__")
-    return value
+    return object.__getattribute__(value, "__wrapped__")
 
 
 @lru_cache(maxsize=1024)

@@ -17,6 +17,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from tensorflow.python.framework.func_graph import func_graph_from_py_func
 from tensorflow.python.framework.ops import SymbolicTensor
 
 from tfdebug_ext.model.faults import own_fault
@@ -36,6 +37,7 @@ MAX_VISITS = 4
 MAX_VALUES = 8
 """How many different values are kept for one name on one line."""
 _LOCALS_ARE_CACHED = sys.version_info < (3, 13)
+_BEGINS_TRACE = inspect.unwrap(func_graph_from_py_func).__code__
 
 
 class Snapshot(NamedTuple):
@@ -73,7 +75,6 @@ class FrameLog:
         """Where each code was last seen: its line, its instruction, and the calling lines."""
         self._last_place: list[Any] | None = None
         """Where the last op was made, if nothing has been recorded since."""
-        self._last_lines: Hashable = ()
         self._tensors: dict[Hashable, Snapshot] = {}
         self._symbols: dict[tuple[int, bool], tuple[Callable[[], Any], Symbol | None]] = {}
 
@@ -88,20 +89,22 @@ class FrameLog:
 
     def add_op(self, frame: types.FrameType, graph: Any, op: Any) -> None:
         """Record the stack, and whether it is that of the graph's previous op."""
-        place = self._place(frame)
+        place = self._place(frame, graph)
         if place != self._last_place:  # Most ops come from the same call as the one before.
             self._add(stack := self._user_frames(frame, {}))
-            self._last_place, self._last_lines = (
-                place,
-                tuple([(s.code.file, s.line) for s in stack]),
-            )
-        tensor_notes.add_op(graph, op, self._last_lines)
+            self._last_place = place
+            tensor_notes.add_op(graph, op, tuple([(s.code.file, s.line) for s in stack]))
 
-    def _place(self, frame: types.FrameType | None) -> list[Any]:
-        """Returns the code and instruction of each frame that may be the user's."""
-        place, libraries = list[Any](), self._codes.libraries
+    def _place(self, frame: types.FrameType | None, graph: Any) -> list[Any]:
+        """Returns the code and instruction of each frame in the trace that may be the user's.
+
+        The frames around a trace stand still while it runs.
+        """
+        place, libraries = [id(graph)], self._codes.libraries
         while frame is not None:
-            if (code := frame.f_code).co_filename not in libraries:
+            if (code := frame.f_code) is _BEGINS_TRACE:
+                return [*place, id(frame)]
+            if code.co_filename not in libraries:
                 place += id(code), frame.f_lasti
                 if code.co_name.startswith(OUTERMOST) and self._codes.of(code):
                     break

@@ -16,7 +16,7 @@ from tfdebug_ext.runtime.objects import heap, keras_types, user_owned, values
 from tfdebug_ext.runtime.objects.callables import closure, python_function
 from tfdebug_ext.runtime.record.recorded_calls import RecordedCall
 from tfdebug_ext.runtime.replay.results import Sample
-from tfdebug_ext.runtime.state import slots, survey
+from tfdebug_ext.runtime.state import kinds, slots, survey
 
 MAX_BYTES = 256 * 2**20
 """Of the values that a run left, and again of its variables."""
@@ -40,8 +40,8 @@ def variables_by_path(namespace: Mapping[str, Any]) -> dict[str, Any]:
     return {
         reached.path.replace("._", "."): variable
         for reached in heap.walk(namespace)
-        for variable in survey.variables_in(reached.value)[:1]
-        if survey.is_readable(variable)
+        for variable in kinds.variables_in(reached.value)[:1]
+        if kinds.is_readable(variable)
     }
 
 
@@ -85,7 +85,7 @@ def pieces(namespace: Mapping[str, Any], names: Iterable[str]) -> Iterator[surve
 def optimizer_steps(state: Iterable[survey.Piece]) -> int:
     held = (piece.found.value for piece in state)
     counters = (vars(v).get("_iterations") for v in held if keras_types.is_optimizer(v))
-    read = (slots.Variable(v).read() for c in counters for v in survey.variables_in(c)[:1])
+    read = (slots.Variable(v).read() for c in counters for v in kinds.variables_in(c)[:1])
     return sum(int(value) for value in read if value is not None)
 
 
@@ -156,5 +156,5 @@ def _parts(value: Any) -> Iterable[tuple[str, Any]]:
     held = user_owned.attributes(value)
     if keras_types.is_a(value, "History"):
         return [(".history", held.get("history"))]
-    own = held if issubclass(kind, survey.PLAIN) else user_owned.own_attributes(value) or ()
+    own = held if issubclass(kind, kinds.PLAIN) else user_owned.own_attributes(value) or ()
     return ((f".{name}", held[name]) for name in own)

@@ -13,7 +13,7 @@ from tfdebug_ext.runtime.objects import heap, keras_types, user_owned
 from tfdebug_ext.runtime.objects.callables import python_function
 from tfdebug_ext.runtime.objects.referrers import Function, ReferrerGraph
 from tfdebug_ext.runtime.record.watch_keras import MASKS
-from tfdebug_ext.runtime.state import optimizers, slots, survey
+from tfdebug_ext.runtime.state import kinds, optimizers, slots
 from tfdebug_ext.runtime.state.transaction import Transaction
 
 _LRU_CACHE = type(functools.lru_cache(len))
@@ -34,7 +34,7 @@ def forget_replaced(replaced: Mapping[str, Any], names: Mapping[str, Any]) -> No
 
 
 def variable_handles(names: Mapping[str, Any]) -> dict[int, Any]:
-    found = (v for reached in heap.walk(names) for v in survey.variables_in(reached.value))
+    found = (v for reached in heap.walk(names) for v in kinds.variables_in(reached.value))
     return {id(handle): handle for v in found if (handle := vars(v).get("_handle")) is not None}
 
 

@@ -29,10 +29,16 @@ class Allowance:
     def __init__(self) -> None:
         self.left = MAX_BYTES
 
-    def spend(self, size: int) -> None:
+    def grants(self, size: int) -> bool:
+        """Takes so many bytes off, if they are left."""
         if size > self.left:
-            raise OverflowError
+            return False
         self.left -= size
+        return True
+
+    def spend(self, size: int) -> None:
+        if not self.grants(size):
+            raise OverflowError
 
 
 class Sensor:

@@ -8,7 +8,7 @@ import random
 import weakref
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ import tensorflow as tf
 from tensorflow.python.debug.lib import check_numerics_callback
 from tensorflow.python.eager import context, execute
 
-from tfdebug_ext.runtime.graphs.graphs import read_variable
+from tfdebug_ext.runtime.graphs.graphs import read_variable, read_variables
 from tfdebug_ext.runtime.objects import heap, user_owned
 
 ABSENT: Any = object()
@@ -76,9 +76,9 @@ class Slot(ABC):
         """Returns what tells this reading from another, without holding any object."""
         return token(value)
 
-    def changes(self, before: Any) -> Iterator[tuple[Slot, Any]]:
-        """Yields the smallest slots that differ from an earlier reading, with their old values."""
-        if self.mark(before) != self.mark(self.read()):
+    def changes(self, before: Any, now: Any) -> Iterator[tuple[Slot, Any]]:
+        """Yields the smallest slots that differ between two readings, with their old values."""
+        if self.mark(before) != self.mark(now):
             yield self, before
 
 
@@ -106,16 +106,22 @@ class Variable(Slot):
             value = _row_checksums(value)
         return checksum(np.asarray(value._numpy()))
 
-    def changes(self, before: Any) -> Iterator[tuple[Slot, Any]]:
-        now = self.read()
+    def changes(self, before: Any, now: Any) -> Iterator[tuple[Slot, Any]]:
         if before is None or now is None:
             return
         old, new = np.asarray(before._numpy()), np.asarray(now._numpy())
-        is_same_buffer = old.ctypes.data == new.ctypes.data
+        is_same_buffer = old.shape == new.shape and np.may_share_memory(old, new)
         if not is_same_buffer and (
             checksum(old.flat[:8]) != checksum(new.flat[:8]) or self.mark(before) != self.mark(now)
         ):
             yield self, before
+
+
+def read_all(slots: Sequence[Slot]) -> list[Any]:
+    """Returns a reading of each. One op reads all the variables."""
+    variables = [slot.owner for slot in slots if type(slot) is Variable]
+    values = iter(read_variables([(variable.handle, variable.dtype) for variable in variables]))
+    return [next(values) if type(slot) is Variable else slot.read() for slot in slots]
 
 
 class Array(Slot):
@@ -152,15 +158,23 @@ class Items(Slot):
         return hash((frozenset if is_set else tuple)(map(token, items)))
 
 
-class EmptyContainers(Slot):
-    """A list of containers that were all empty, as most of a model's are, and stay."""
+class Containers(Slot):
+    """Many short containers, by their id. A model has thousands, and few of them change."""
 
     def read(self) -> Any:
-        return None
+        return list(map(user_owned.contents, self._owner().values()))
 
-    def changes(self, before: Any) -> Iterator[tuple[Slot, Any]]:
-        for filled in filter(user_owned.length, self._owner()):
-            yield Items(filled), type(user_owned.contents(filled))()
+    def changes(self, before: Any, now: Any) -> Iterator[tuple[Slot, Any]]:
+        for container, old, new in zip(self._owner().values(), before, now, strict=True):
+            if (old or new) and not _holds_the_same(old, new):
+                yield from Items(container).changes(old, new)
+
+
+def _holds_the_same(old: Any, new: Any) -> bool:
+    """Are the items of two lists or dicts the very same objects, in the same order?"""
+    if len(old) != len(new) or not all(map(operator.is_, old, new)):
+        return False
+    return not isinstance(old, dict) or all(map(operator.is_, old.values(), new.values()))
 
 
 class Attribute(Slot):
@@ -194,14 +208,12 @@ class Attributes(Slot):
     def mark(self, value: Any) -> Hashable:
         return hash(frozenset((name, token(item)) for name, item in value.items()))
 
-    def changes(self, before: Any) -> Iterator[tuple[Slot, Any]]:
-        owner = self._owner()
-        now = _table(owner)
-        if list(before) == list(now) and all(map(operator.is_, before.values(), now.values())):
+    def changes(self, before: Any, now: Any) -> Iterator[tuple[Slot, Any]]:
+        if _holds_the_same(before, now):
             return
         for name in [*before, *(name for name in now if name not in before)]:
             if (old := before.get(name, ABSENT)) is not now.get(name, ABSENT):
-                yield Attribute(owner, name), old
+                yield Attribute(self._owner(), name), old
 
 
 def _table(owner: Any) -> Any:
@@ -361,8 +373,7 @@ class Names(Slot):
     def read(self) -> Any:
         return dict(self._visible())
 
-    def changes(self, before: Any) -> Iterator[tuple[Slot, Any]]:
-        now = self.read()
+    def changes(self, before: Any, now: Any) -> Iterator[tuple[Slot, Any]]:
         for name in {**before, **now}:
             old, new = before.get(name, ABSENT), now.get(name, ABSENT)
             if not (old.stands_for(new) if type(old) is Unheld else old is new):

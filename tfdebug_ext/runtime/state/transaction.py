@@ -196,16 +196,22 @@ class Transaction:
         self._kept[slot.key] = _Kept("", slot, before, True if holds_all else frozenset(self.read))
 
     def _take(self, pieces: Iterable[Piece]) -> None:
+        fresh: list[tuple[Piece, Slot]] = []
         for piece in pieces:
             found, state = piece
-            if isinstance(state, Slot):
+            if not isinstance(state, Sensor):
                 is_variable = type(state) is slots.Variable
-                if state.key in self._kept or state.size <= self._room[is_variable]:
+                if state.key in self._kept:
+                    continue
+                if state.size <= self._room[is_variable]:
                     self._room[is_variable] -= state.size
-                    self.keep(state, found.name, piece.work)
+                    fresh.append((piece, state))
                     continue
                 state = survey.sensor(found.value, "too large to keep")
             self._sensed.append(_Sensed(found.path, state, state.read(self._allowance)))
+        readings = slots.read_all([slot for _, slot in fresh])
+        for (piece, slot), value in zip(fresh, readings, strict=True):
+            self._kept.setdefault(slot.key, _Kept(piece.found.name, slot, value, piece.work))
 
     def variables(self) -> set[Hashable]:
         """Returns the keys of the variables that were there when it was opened."""
@@ -230,8 +236,12 @@ class Transaction:
 
     def close(self) -> Changes:
         changes, allowance = Changes(obstacles=self._obstacles), Allowance()
-        for name, whole, value, work in self._kept.values():
-            for slot, before in () if whole.is_gone else whole.changes(value):
+        live = [
+            (kept, owner) for kept in self._kept.values() if (owner := kept.slot.owner) is not None
+        ]
+        readings = slots.read_all([kept.slot for kept, _ in live])
+        for ((name, whole, value, work), _), now in zip(live, readings, strict=True):
+            for slot, before in whole.changes(value, now):
                 part = getattr(slot, "name", "")
                 is_work = work if isinstance(work, bool) else part in work
                 own = part if type(slot) is slots.Name else name

@@ -27,11 +27,12 @@ def missing_kernels(
 ) -> tuple[MissingKernel, ...]:
     missing = []
     verdicts: dict[Hashable, str | None] = {}
+    kernels = {op: kernels_for(op, kind) for op in graph.ops}
     for ref, node in graph.walk():
         if node.op == "Placeholder":
             if ref.graph == graph.key and node.outputs[0].dtype == "string":
                 missing.append(MissingKernel(ref, "string"))
-        elif options := kernels_for(node.op, kind):
+        elif options := kernels[node.op]:
             key = _kind_of_op(node, graph.parts[ref.graph]) or ref
             if key not in verdicts:
                 verdicts[key] = refused_dtype(graphs.op(ref), options)
