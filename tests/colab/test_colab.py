@@ -96,10 +96,14 @@ def test_the_quick_start_from_installing_to_undoing(tmp_path, runtime):
         undo = page.get_by_role("button", name="Undo")
         expect(undo).to_have_count(2)
         undo.first.click()
-        expect(page.get_by_text("Only the newest fix can be undone.")).to_be_visible()
+        expect(page.get_by_text("Undo the run on the GPU first")).to_be_visible()
         expect(page.get_by_text("still holds the old code")).to_be_visible()
         undo.last.click()
         expect(page.get_by_text("Undone:")).to_be_visible()
+        expect(undo).to_have_count(1)
+        undo.click()
+        expect(page.get_by_text("read as follows before the fix")).to_be_visible()
+        expect(page.get_by_text("still holds the old code")).to_be_hidden()
 
 
 def test_fix_rewrites_the_cell_in_classic_notebook(tmp_path):

@@ -243,6 +243,24 @@ def test_a_rerun_on_the_gpu_does_not_train_twice(nb):
     assert nb.value("float(w)") == 1
 
 
+def test_a_fix_can_be_undone_once_the_reruns_on_the_gpu_after_it_are(nb):
+    nb.run("w = tf.Variable(0.0)")
+    fix(nb, "w.assign_add(1.0)", {"1.0": "5.0"})
+    nb.run("""
+        from tfdebug_ext.notebook.fixing import Request
+        session = get_ipython().magics_manager.registry["TfCheck"].session
+        fixed = session.newest_fix
+        on_gpu = lambda: session.carry_out(Request(session.newest_result, (), on_gpu=True))
+    """)
+    assert nb.value("bool(on_gpu()), bool(on_gpu()), float(w)") == (True, True, 5)
+    assert "Undo the run on the GPU first" in nb.run("session.undo(fixed)").output
+    assert "Undone:" in nb.run("%tfcheck undo").output
+    assert nb.value("float(w)") == 5
+    assert "Undone:" in nb.run("%tfcheck undo").output
+    assert nb.value("float(w)") == 1
+    assert "no fix to undo" in nb.run("%tfcheck undo").output
+
+
 def test_a_run_that_was_not_watched_asks_if_it_could_have_changed_anything(nb):
     nb.run("w = tf.Variable(0)\nf = tf.function(tf.unique_with_counts, jit_compile=True)")
     fix(nb, "pass", {"ones(1)": "ones(2)"}, flags="")

@@ -41,3 +41,37 @@ def test_a_change_late_in_a_large_variable_is_seen(change):
     assert not after.matches(before)
     changes.revert()
     assert fingerprints.take(names, names)["model"].matches(before)
+
+
+@pytest.mark.parametrize("length", [0, 3, 200])
+@pytest.mark.parametrize("wrap", [list, set, dict.fromkeys])
+@pytest.mark.parametrize("make", [keras.layers.ReLU, tf.Module])
+def test_a_container_on_a_frameworks_object_is_put_back(make, wrap, length):
+    holder = make()
+    holder.notes = wrap(map(str, range(length)))
+    before = list(holder.notes)
+    transaction = opened(holder)
+    if wrap is list:
+        holder.notes += ["new"]
+    else:
+        holder.notes.update(wrap(["new"]))
+    transaction.close().revert()
+    assert sorted(holder.notes) == sorted(before)
+
+
+def test_a_value_that_is_replaced_in_a_frameworks_dict_is_put_back():
+    layer = keras.layers.ReLU()
+    layer.notes = {"best": 0.5}
+    transaction = opened(layer)
+    layer.notes["best"] = 0.9
+    transaction.close().revert()
+    assert layer.notes == {"best": 0.5}
+
+
+def test_a_variable_with_no_value_does_not_hide_the_others():
+    weights = [tf.Variable(1.0), tf.Variable(2.0)]
+    tf.raw_ops.DestroyResourceOp(resource=weights[0].handle)
+    transaction = opened(weights)
+    weights[1].assign(3.0)
+    transaction.close().revert()
+    assert weights[1].numpy() == 2

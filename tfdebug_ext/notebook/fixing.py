@@ -108,7 +108,8 @@ class Fixer(ABC):
 
     def _results_in_use(self) -> list[Any]:
         """Those that an undo would make current again."""
-        return [each.result for each in self.newest_fix.rounds[:1]] if self.newest_fix else []
+        kept = (self.newest_fix, self.newest_fix and self.newest_fix.earlier)
+        return [applied.rounds[0].result for applied in kept if applied]
 
     # One transaction
 
@@ -179,6 +180,8 @@ class Fixer(ABC):
 
     def _keep_fix(self, applied: Applied, made: Round) -> None:
         applied.add(self.shell, made)
+        if not applied.has_fixes and (last := self.newest_fix):
+            applied.earlier = last if last.has_fixes else last.earlier
         self.newest_fix = applied
 
     def _abandon(self) -> None:
@@ -259,6 +262,8 @@ class Fixer(ABC):
 
     def take_back(self, applied: Applied | None) -> tuple[Applied, list[str]]:
         self._withdraw_awaited()
+        if applied and self.newest_fix and applied is self.newest_fix.earlier:
+            raise RefusedError("Undo the run on the GPU first, since it came after this fix.")
         if self.newest_fix is None or applied not in (None, self.newest_fix):
             raise RefusedError(
                 "Only the newest fix can be undone." if applied else "There is no fix to undo."
@@ -267,7 +272,7 @@ class Fixer(ABC):
             raise RefusedError(
                 f"Not undone: that would lose what has been saved to {changed[0]} since the fix."
             )
-        applied, self.newest_fix = self.newest_fix, None
+        applied, self.newest_fix = self.newest_fix, self.newest_fix.earlier
         spared, left = applied.undo(self.shell)
         self._restate(cast(Result, applied.rounds[0].result), shows=False)
         told = ["Undone: the code, and what its run changed, are as they were before."]

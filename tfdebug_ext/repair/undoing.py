@@ -90,8 +90,14 @@ class Applied:
 
     rounds: list[Round] = field(default_factory=list)
     status: FixStatus = field(default_factory=FixStatus)
+    earlier: Applied | None = None
+    """After a mere run on the GPU, the fix before it. That can be undone once this has been."""
     _changes: Changes | None = None
     _prints: dict[str, Fingerprint] = field(default_factory=dict)
+
+    @property
+    def has_fixes(self) -> bool:
+        return any(each.fixes for each in self.rounds)
 
     @property
     def texts(self) -> dict[int, tuple[Source, Source]]:

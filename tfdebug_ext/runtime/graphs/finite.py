@@ -29,9 +29,14 @@ def count_bad(value: Any) -> tuple[int, int]:
 
 def are_finite(values: Sequence[Any]) -> bool:
     """For eager tensors of one dtype."""
-    if values[0]._datatype_enum() not in _INEXACT:
+    first = values[0]
+    if first._datatype_enum() not in _INEXACT:
         return True
-    return bool(np.isfinite(np.concatenate([v._numpy() for v in values], axis=None)).all())
+    try:
+        joined = np.frombuffer(b"".join(values), first.dtype.as_numpy_dtype)
+    except TypeError:  # Only a tensor on a CPU lends its buffer, and not in `bfloat16`.
+        joined = np.concatenate([value._numpy() for value in values], axis=None)
+    return bool(np.isfinite(joined).all())
 
 
 def is_worse(old: Any, new: Any) -> bool:

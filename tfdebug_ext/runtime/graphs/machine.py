@@ -33,8 +33,8 @@ def gpus() -> list[str]:
     """Returns the full names of this process's own. A cluster's other hosts have more."""
     if not has_started():
         return []
-    here = context.context().host_address_space()
-    return [d.name for d in tf.config.list_logical_devices("GPU") if _is_at(d.name, here)]
+    found = tf.config.list_logical_devices("GPU")
+    return [d.name for d in found if _is_at(d.name, context.context().host_address_space())]
 
 
 def _is_at(name: str, host: str) -> bool:

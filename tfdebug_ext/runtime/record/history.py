@@ -50,6 +50,7 @@ MAX_SUSPECTS = 6
 
 
 _now = time.perf_counter
+_HANDLES = (tf.resource.as_datatype_enum, tf.variant.as_datatype_enum)
 _WRITERS = (
     *("assign_variable_op", "assign_add_variable_op", "assign_sub_variable_op"),
     *(f"resource_scatter_{kind}" for kind in ("add", "sub", "update")),
@@ -283,14 +284,10 @@ class History:
             if call.trace in passed:
                 continue
             result, is_last = call.outputs, by_trace[call.trace][-1] is call
-            if type(result) is ops.EagerTensor:
-                results = [result]
-            elif is_last or not isinstance(result, tf.experimental.Optional):
-                results = results_of(call)
-            else:
+            if isinstance(result, tf.experimental.Optional) and not is_last:
                 continue  # Opening it takes two ops, and Keras keeps the loss in a variable too.
             takes_all = is_last or call.number <= FIRST_CALLS or self.tests_all
-            for index, value in enumerate(results):
+            for index, value in enumerate(results_of(call)):
                 if takes_all or value._num_elements() <= SMALL_ELEMENTS:
                     nan, bad = count_bad(value)
                     if bad:
@@ -337,13 +334,17 @@ def _all_pass(calls: list[Call]) -> bool:
 
 
 def _detach(calls: Iterable[Call]) -> None:
+    host = f"{context.context().host_address_space()}/device:CPU:0"
+    copies: dict[int, tuple[Any, Any]] = {}
+
+    def detached(value: Any) -> Any:
+        if type(value) is not ops.EagerTensor or value._datatype_enum() in _HANDLES:
+            return value
+        if id(value) not in copies:  # One call's result is often the next one's argument.
+            copies[id(value)] = value, value._copy_to_device(host)
+        return copies[id(value)][1]
+
     for call in calls:
-        call.inputs = list(map(_detached_tensor, call.inputs))
+        call.inputs = list(map(detached, call.inputs))
         if not isinstance(call.outputs, tf.experimental.Optional):
-            call.outputs = list(map(_detached_tensor, results_of(call)))
-
-
-def _detached_tensor(value: Any) -> Any:
-    if type(value) is not ops.EagerTensor or value.dtype in (tf.resource, tf.variant):
-        return value
-    return value._copy_to_device(f"{context.context().host_address_space()}/device:CPU:0")
+            call.outputs = list(map(detached, results_of(call)))

@@ -119,7 +119,8 @@ class Window:
 
 def results_of(call: Call) -> list[Any]:
     """Returns the tensors that a call gave, with Keras's optional results opened."""
-    result = call.outputs
+    if type(result := call.outputs) is ops.EagerTensor:
+        return [result]
     if isinstance(result, tf.experimental.Optional):
         result = result.get_value() if result.has_value() else None
     flat = tf.nest.flatten(result, expand_composites=True)
