@@ -113,6 +113,14 @@ def test_the_toolbar_checks_a_cell_that_has_no_magic_in_a_kernel_without_the_ext
     )
     assert bench.sources()[1] == fixed
 
+    button(bench.report, "Undo").click()
+    expect(bench.report).to_contain_text("The fix before that run still stands")
+    expect(bench.report).to_contain_text("1 resolved")
+    assert bench.sources()[1] == fixed
+    button(bench.report, "Undo").click()
+    expect(bench.report).to_contain_text("Undone: the code")
+    assert bench.sources()[1] == plain
+
 
 def test_the_line_magic_fixes_the_cell_that_failed_and_its_undo_restores_the_text(bench):
     plain = TREES.removeprefix("%%tfcheck\n")

@@ -95,3 +95,20 @@ def test_a_python_value_that_changes_late(nb):
             scale(one)
     """)
     assert [finding.rule for finding in ran.report.findings] == ["stale-trace"]
+
+
+@pytest.mark.parametrize(
+    "write", ["w.assign_add(tf.one_hot(7, 60_000, root))", "w.scatter_nd_add([[7]], [root])"]
+)
+def test_a_nan_in_a_large_variable_beside_a_frozen_one(nb, write):
+    ran = nb.check(f"""
+        w, frozen = tf.Variable(tf.zeros(60_000)), tf.Variable(tf.ones(60_000))
+        @tf.function
+        def step(x):
+            root = tf.sqrt(frozen[0] * x)
+            {write}
+        for k in range(100):
+            step(tf.constant(90.0 - k))
+    """)
+    assert ran.rules == ["not-finite"]
+    assert "92" in ran.report.findings[0].message

@@ -276,8 +276,12 @@ class Fixer(ABC):
         spared, left = applied.undo(self.shell)
         self._restate(cast(Result, applied.rounds[0].result), shows=False)
         told = ["Undone: the code, and what its run changed, are as they were before."]
+        if not applied.has_fixes:
+            told = ["Undone: what the run on the GPU changed is as it was before."]
         if spared:
             told = [f"Undone, except for what later cells have changed: {names(spared)}."]
+        if applied.earlier:
+            told.append("The fix before that run still stands. Undo takes it back too.")
         if not left:
             told += [f"{edit.label} has its old text again." for edit in applied.modules.values()]
         return applied, told + _not_put_back(left)

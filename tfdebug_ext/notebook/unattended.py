@@ -18,7 +18,7 @@ MAX_TAKEN_BACK = 4
 
 
 def fix(fixer: Fixer, result: Result, earlier: Again | None, outcome: Any) -> bool:
-    """One round. True if a fix was kept, so that the cell now stands for its fixed fixer."""
+    """One round. True if a fix was kept, so that the cell now stands for its fixed version."""
     report, chosen = result.report, result.options
     applied, passed_over = (earlier.applied, earlier.passed_over) if earlier else (Applied(), set())
     if not chosen.fix:

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context, execute
 from tensorflow.python.eager import record as tape_record
@@ -191,6 +192,12 @@ def read_variables(held: Sequence[tuple[Any, Any]]) -> list[Any]:
     except tf.errors.OpError:  # They are on several devices, or one has no value yet.
         return [read_variable(handle, dtype) for handle, dtype in held]
     return list(read) if "CPU" in read[0].backing_device else list(map(on_host, read))
+
+
+def share_a_buffer(old: Any, new: Any) -> bool:
+    """Two readings of a variable on a CPU do, unless it was written in between."""
+    first, second = np.asarray(old._numpy()), np.asarray(new._numpy())
+    return first.shape == second.shape and np.may_share_memory(first, second)
 
 
 def is_draw(op: Any) -> bool:

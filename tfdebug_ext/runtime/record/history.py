@@ -21,7 +21,7 @@ from tensorflow.python.framework import ops
 
 from tfdebug_ext.runtime.graphs import errors, machine
 from tfdebug_ext.runtime.graphs.finite import are_finite, count_bad, is_worse
-from tfdebug_ext.runtime.graphs.graphs import bytes_of, read_variables
+from tfdebug_ext.runtime.graphs.graphs import bytes_of, read_variables, share_a_buffer
 from tfdebug_ext.runtime.record.batches import DataWatcher, GuessedBatches, Source, Tap
 from tfdebug_ext.runtime.record.hooks import Hooks
 from tfdebug_ext.runtime.record.windows import (
@@ -44,6 +44,7 @@ SECONDS_FOR_A_WINDOW = 1e-3
 SECONDS_TO_COPY_A_BYTE = 3e-10
 """A variable is copied when it is first written after a checkpoint."""
 SMALL_ELEMENTS = 64
+LARGE_ELEMENTS = 50_000
 FIRST_CALLS = 4
 """All results of a function's first calls are tested, whatever their size."""
 MAX_SUSPECTS = 6
@@ -244,7 +245,10 @@ class History:
         self._take_batches(window)
         ends = dict(zip(self._held, read_variables(list(self._held.values())), strict=True))
         for key, value in ends.items():
-            if any(bad := count_bad(value)) and is_worse(first := self._first_values[key], value):
+            first = self._first_values[key]
+            if _is_large(value) and _is_large(first) and share_a_buffer(first, value):
+                continue
+            if any(bad := count_bad(value)) and is_worse(first, value):
                 window.harmed.add(key)
                 window.has_nan |= bad[0] > count_bad(first)[0]
         self._ends = ends if self.tests_all else {}
@@ -323,6 +327,11 @@ class History:
             trace.loosen()
         self._traces = []
         self._detach_tensors()
+
+
+def _is_large(value: Any) -> bool:
+    """Does it take longer to test than to ask whether it has been written?"""
+    return value is not None and value._num_elements() >= LARGE_ELEMENTS and value.dtype.is_floating
 
 
 def _all_pass(calls: list[Call]) -> bool:

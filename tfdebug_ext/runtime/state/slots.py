@@ -16,7 +16,7 @@ import tensorflow as tf
 from tensorflow.python.debug.lib import check_numerics_callback
 from tensorflow.python.eager import context, execute
 
-from tfdebug_ext.runtime.graphs.graphs import read_variable, read_variables
+from tfdebug_ext.runtime.graphs.graphs import read_variable, read_variables, share_a_buffer
 from tfdebug_ext.runtime.objects import heap, user_owned
 
 ABSENT: Any = object()
@@ -107,13 +107,10 @@ class Variable(Slot):
         return checksum(np.asarray(value._numpy()))
 
     def changes(self, before: Any, now: Any) -> Iterator[tuple[Slot, Any]]:
-        if before is None or now is None:
+        if before is None or now is None or share_a_buffer(before, now):
             return
-        old, new = np.asarray(before._numpy()), np.asarray(now._numpy())
-        is_same_buffer = old.shape == new.shape and np.may_share_memory(old, new)
-        if not is_same_buffer and (
-            checksum(old.flat[:8]) != checksum(new.flat[:8]) or self.mark(before) != self.mark(now)
-        ):
+        old, new = (checksum(np.asarray(value._numpy()).flat[:8]) for value in (before, now))
+        if old != new or self.mark(before) != self.mark(now):
             yield self, before
 
 
