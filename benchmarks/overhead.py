@@ -189,7 +189,7 @@ def resnet(nb: Notebook) -> Iterator[Row]:
             lambda step=step: nb.run("%%tfcheck" + step + RUN, fails=step is FAULTY),
             lambda step=step: nb.run(step + RUN, fails=step is FAULTY),
             target,
-            pairs=5,
+            pairs=9,
         )
     assert [f.rule for f in tfdebug_ext.last_report().findings] == ["unsupported-op"]
     trace = CLEAN + "step.get_concrete_function(images, labels);"

@@ -70,7 +70,9 @@ def test_a_value_that_is_replaced_in_a_frameworks_dict_is_put_back():
 
 def test_a_variable_with_no_value_does_not_hide_the_others():
     weights = [tf.Variable(1.0), tf.Variable(2.0)]
-    tf.raw_ops.DestroyResourceOp(resource=weights[0].handle)
+    weights[0]._handle = tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=(), shared_name="unset")
+    with pytest.raises(tf.errors.FailedPreconditionError):
+        weights[0].numpy()
     transaction = opened(weights)
     weights[1].assign(3.0)
     transaction.close().revert()

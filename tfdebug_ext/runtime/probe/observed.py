@@ -11,7 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tfdebug_ext.model.graph import Node, NodeRef
+from tfdebug_ext.model.graph import Graph, Node, NodeRef
 from tfdebug_ext.model.observed import Symbol
 from tfdebug_ext.model.python import Lines, Value
 from tfdebug_ext.model.source import Frame, Source
@@ -40,6 +40,7 @@ class LiveObserved:
         self._namespace = namespace
         self._lines = lines
         self._first_lines = functools.cache(_first_lines)
+        self._ops: dict[_Statement, list[Node]] = {}
 
     def values(self, dotted: str, at: Frame | None = None) -> tuple[Value, ...]:
         newest_first = dict.fromkeys(s.value for s in reversed(self._snapshots(dotted, at)))
@@ -54,7 +55,7 @@ class LiveObserved:
         return tuple(dict.fromkeys(filter(None, found)))
 
     def ops(self, at: Frame) -> Sequence[Node]:
-        return self._ops.get(self._statement(at.source, at.line), ())
+        return self._ops_of(self._statement(at.source, at.line))
 
     def converted(self, at: Frame) -> bool | None:
         records = self._records(at)
@@ -83,17 +84,24 @@ class LiveObserved:
                 found[self._statement(frame.source, frame.line)].append(record)
         return found
 
+    def _ops_of(self, statement: _Statement) -> list[Node]:
+        if statement not in self._ops:
+            made = self._refs.get(statement, ())
+            nodes = {ref: graph.node(ref) for graph, refs in made for ref in refs}
+            self._ops[statement] = list(nodes.values())
+        return self._ops[statement]
+
     @functools.cached_property
-    def _ops(self) -> dict[_Statement, list[Node]]:
+    def _refs(self) -> dict[_Statement, list[tuple[Graph, Sequence[NodeRef]]]]:
+        """Of each function's first two traces and its last."""
         traces = defaultdict(list)
         for root in self._recording.roots.values():
             traces[id(root.options.function_cache if root.options else root)].append(root.key)
-        found: dict[_Statement, dict[NodeRef, Node]] = defaultdict(dict)
+        found: dict[_Statement, list[tuple[Graph, Sequence[NodeRef]]]] = defaultdict(list)
         for key in (key for keys in traces.values() for key in (*keys[:2], *keys[2:][-1:])):
-            graph = self._graphs.plain(key)
             for (source, line), refs in self._lines(key).items():
-                found[self._statement(source, line)].update({ref: graph.node(ref) for ref in refs})
-        return {statement: list(nodes.values()) for statement, nodes in found.items()}
+                found[self._statement(source, line)].append((self._graphs.plain(key), refs))
+        return found
 
     def _snapshots(self, dotted: str, at: Frame | None) -> list[Snapshot]:
         if at is None:

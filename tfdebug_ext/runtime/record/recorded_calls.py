@@ -17,7 +17,7 @@ import tensorflow as tf
 from tensorflow.python.framework import ops
 
 from tfdebug_ext.runtime.graphs import machine
-from tfdebug_ext.runtime.graphs.graphs import bytes_of, held_type, on_host, read_variable
+from tfdebug_ext.runtime.graphs.graphs import bytes_of, held_type, on_host, read_variables
 from tfdebug_ext.runtime.record.hooks import Ending, Watching
 
 MAX_BYTES = 512 * 2**20
@@ -222,16 +222,18 @@ class CallRecorder:
         else:
             call.has_all_weights = not held
             held = [v for v in held if compiles and v[1].is_integer and v[2] <= COUNTER_ELEMENTS]
-        call.weights = [Weight(handle, read_variable(handle, dtype)) for handle, dtype, _ in held]
+        values = read_variables([(handle, dtype) for handle, dtype, _ in held])
+        call.weights = [Weight(each[0], value) for each, value in zip(held, values, strict=True)]
 
     def _end(self, log: CallLog, call: RecordedCall, result: Any) -> None:
         outputs = tensors_in(result)
         if self._fits(log, bytes_of(outputs), share=1 if call.id[1] == 1 else 2):
             call.outputs = _on_host(outputs)
         if call.has_all_weights:
+            known = [(w.handle, w.before.dtype) for w in call.weights if w.before is not None]
+            values = iter(read_variables(known))
             call.weights = [
-                w if w.before is None else w._replace(after=read_variable(w.handle, w.before.dtype))
-                for w in call.weights
+                w if w.before is None else w._replace(after=next(values)) for w in call.weights
             ]
         log.kept[call.id[1]] = call
 
