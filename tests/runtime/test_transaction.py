@@ -1,5 +1,7 @@
 """The short cuts that saving a model's state takes lose nothing."""
 
+import collections
+
 import keras
 import numpy as np
 import pytest
@@ -77,3 +79,14 @@ def test_a_variable_with_no_value_does_not_hide_the_others():
     weights[1].assign(3.0)
     transaction.close().revert()
     assert weights[1].numpy() == 2
+
+
+def test_a_variable_inside_another_librarys_object_is_followed():
+    weight = tf.Variable(1.0)
+    names = {"model": collections.ChainMap({"weight": weight})}
+    transaction, before = opened(names["model"]), fingerprints.take(names, names)["model"]
+    weight.assign(2.0)
+    assert not fingerprints.take(names, names)["model"].matches(before)
+    transaction.close().revert()
+    assert weight.numpy() == 1
+    assert fingerprints.take(names, names)["model"].matches(before)

@@ -51,7 +51,7 @@ LEAVES = (
 _HOSTS = frozenset(
     {"IPython", "ipykernel", "ipywidgets", "traitlets", "logging", "matplotlib", "pandas", "zmq"}
 )
-_SHORT_WAY = frozenset({list, tuple, tracking.TrackedList})
+_PLAIN_SEQUENCES = frozenset({list, tuple, tracking.TrackedList})
 _LRU_CACHE = type(functools.lru_cache(len))
 
 
@@ -113,7 +113,7 @@ def walk_from(starts: Iterable[Reached]) -> Iterator[Reached]:
 def children(value: Any) -> Iterator[tuple[str, Any]]:
     value = unwrapped(value)
     kind = type(value)
-    if kind in _SHORT_WAY and len(value) <= MAX_ITEMS:
+    if kind in _PLAIN_SEQUENCES and len(value) <= MAX_ITEMS:
         yield from [(f"[{n}]", item) for n, item in enumerate(value) if type(item) not in SCALARS]
     elif issubclass(kind, dict):
         entries = dict.items(value)

@@ -26,41 +26,44 @@ def take(namespace: Mapping[str, Any], names: Iterable[str]) -> dict[str, Finger
     allowance, marks = Allowance(), dict[Hashable, Hashable]()
     found = {}
     for name in sorted(names):
-        value = namespace.get(name, slots.ABSENT)
-        work = {_key(piece): piece for piece in Survey().from_value(name, value) if piece.work}
-        marks |= _marks({key: work[key] for key in work if key not in marks}, allowance)
-        contents = hash(frozenset((key, marks[key]) for key in work))
-        variables = frozenset(key for key in work if type(work[key].state) is slots.Variable)
-        is_filled = any(type(state) is slots.Items and state.size for _, state in work.values())
+        value, keys, is_filled = namespace.get(name, slots.ABSENT), [], False
+        variables: dict[Hashable, Slot] = {}
+        for piece in Survey().from_value(name, value):
+            if not piece.work:
+                continue
+            state = piece.state
+            keys.append(key := id(piece.found.value) if isinstance(state, Sensor) else state.key)
+            if type(state) is slots.Variable:
+                variables[key] = state
+            elif key not in marks:
+                marks[key] = _mark(piece, allowance)  # Reading a sensor tells the survey its parts.
+            is_filled |= type(state) is slots.Items and state.size > 0
+        marks |= _variable_marks([v for k, v in variables.items() if k not in marks], allowance)
+        contents = hash(frozenset((key, marks[key]) for key in keys))
         found[name] = Fingerprint(
-            slots.token(value), contents, variables, is_filled or bool(variables)
+            slots.token(value), contents, frozenset(variables), is_filled or bool(variables)
         )
     return found
 
 
-def _key(piece: Piece) -> Hashable:
-    return id(piece.found.value) if isinstance(piece.state, Sensor) else piece.state.key
+def _mark(piece: Piece, allowance: Allowance) -> Hashable:
+    state = piece.state
+    if isinstance(state, Sensor):
+        return state.read(allowance)
+    if type(state) is slots.Array:
+        return survey.sensor(piece.found.value, "").read(allowance)
+    value = state.read()
+    if isinstance(work := piece.work, frozenset):
+        value = {name: item for name, item in value.items() if name in work}
+    return state.mark(value)
 
 
-def _marks(pieces: Mapping[Hashable, Piece], allowance: Allowance) -> dict[Hashable, Hashable]:
-    marks: dict[Hashable, Hashable] = {}
-    unread: list[tuple[Piece, Slot]] = []
-    for key, piece in pieces.items():
-        state = piece.state
-        if isinstance(state, Sensor):
-            marks[key] = state.read(allowance)
-        elif type(state) is slots.Array:  # Its own reading would be a copy.
-            marks[key] = survey.sensor(piece.found.value, "").read(allowance)
-        elif type(state) is not slots.Variable or allowance.grants(state.size):
-            unread.append((piece, state))
-        else:
-            marks[key] = None
-    readings = slots.read_all([slot for _, slot in unread])
-    for (piece, slot), value in zip(unread, readings, strict=True):
-        if isinstance(work := piece.work, frozenset):
-            value = {name: item for name, item in value.items() if name in work}
-        marks[slot.key] = slot.mark(value)
-    return marks
+def _variable_marks(variables: list[Slot], allowance: Allowance) -> dict[Hashable, Hashable]:
+    """Those past the allowance get None."""
+    granted = [slot for slot in variables if allowance.grants(slot.size)]
+    readings = zip(granted, slots.read_all(granted), strict=True)
+    marks = {slot.key: slot.mark(value) for slot, value in readings}
+    return {slot.key: marks.get(slot.key) for slot in variables}
 
 
 def with_sharers(prints: Mapping[str, Fingerprint], names: Iterable[str]) -> set[str]:
