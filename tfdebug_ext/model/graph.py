@@ -97,12 +97,6 @@ class Graph:
         """The types of all its ops, and of those that they run."""
         return frozenset([node.op for part in self.parts.values() for node in part.nodes])
 
-    @cached_property
-    def dtypes(self) -> frozenset[str]:
-        """Those of all their results."""
-        outputs = {node.outputs for part in self.parts.values() for node in part.nodes}
-        return frozenset(tensor.dtype for tensors in outputs for tensor in tensors)
-
     @property
     def size(self) -> int:
         return sum(len(part.nodes) for part in self.parts.values())

@@ -288,7 +288,7 @@ class Check:
             self._inspect(result)
             report = result.report
             if self._keeps_results or (self._is_cell and not self._is_silent(report)):
-                result.observed = self._baseline(trace, probe, report)
+                result.observed = self._baseline(trace, report)
             if report.drawings and not self._is_silent(report):
                 self._illustrate(result, trace, probe)
             return result
@@ -345,7 +345,7 @@ class Check:
             notes = (*result.report.notes, f"No values can be shown. {told}")
             result.report = replace(result.report, notes=notes)
 
-    def _baseline(self, trace: Trace, probe: LiveProbe, report: Report) -> Baseline:
+    def _baseline(self, trace: Trace, report: Report) -> Baseline:
         from tfdebug_ext.runtime.replay.originals import Baseline
 
         assert self._watch
@@ -360,8 +360,7 @@ class Check:
             touched = ()  # No run will be held against this one.
         is_safe = (fix.safety == "safe" for finding in report.findings for fix in finding.fixes)
         compares = self._keeps_results or any(is_safe) or bool(self._trial and self._trial.compares)
-        recording = self._watch.recording
-        return Baseline(recording, probe.graphs, trace, report, names, touched, compares)
+        return Baseline(self._watch.recording, trace, report, names, touched, compares)
 
     def _result(self, report: Report, layers: Mapping[int, Any], failed: bool) -> Result:
         fixes = [fix for finding in report.findings for fix in finding.fixes]

@@ -51,9 +51,8 @@ def _is_data(value: Any) -> bool:
     return tf.is_tensor(value) and not tf.is_symbolic_tensor(value) and value.dtype.is_numeric
 
 
-def dtypes_in(graph: Any) -> frozenset[str]:
-    graphs = Graphs()
-    return graphs.plain(graphs.add(graph)).dtypes
+def dtypes_in(graph: Any) -> set[str]:
+    return {t.dtype for *_, node in _nodes(graph) for t in node.outputs}
 
 
 def _nodes(graph: Any) -> Iterator[tuple[Graphs, Any, Any]]:

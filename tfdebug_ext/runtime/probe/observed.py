@@ -55,7 +55,11 @@ class LiveObserved:
         return tuple(dict.fromkeys(filter(None, found)))
 
     def ops(self, at: Frame) -> Sequence[Node]:
-        return self._ops_of(self._statement(at.source, at.line))
+        if (statement := self._statement(at.source, at.line)) not in self._ops:
+            made = self._refs.get(statement, ())
+            nodes = {ref: graph.node(ref) for graph, refs in made for ref in refs}
+            self._ops[statement] = list(nodes.values())
+        return self._ops[statement]
 
     def converted(self, at: Frame) -> bool | None:
         records = self._records(at)
@@ -83,13 +87,6 @@ class LiveObserved:
             if frame := self._recording.locate(file, line, ""):
                 found[self._statement(frame.source, frame.line)].append(record)
         return found
-
-    def _ops_of(self, statement: _Statement) -> list[Node]:
-        if statement not in self._ops:
-            made = self._refs.get(statement, ())
-            nodes = {ref: graph.node(ref) for graph, refs in made for ref in refs}
-            self._ops[statement] = list(nodes.values())
-        return self._ops[statement]
 
     @functools.cached_property
     def _refs(self) -> dict[_Statement, list[tuple[Graph, Sequence[NodeRef]]]]:

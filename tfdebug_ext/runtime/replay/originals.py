@@ -14,9 +14,9 @@ from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.runtime.graphs import machine
 from tfdebug_ext.runtime.graphs.graphs import (
-    Graphs,
     draws_in,
     has_random_ops,
+    kinds_and_names,
     multiplies_matrices,
 )
 from tfdebug_ext.runtime.objects.values import FUNCTION
@@ -74,7 +74,6 @@ class Baseline:
     def __init__(
         self,
         recording: Recording,
-        graphs: Graphs,
         trace: Trace,
         report: Report,
         namespace: Mapping[str, Any],
@@ -134,15 +133,11 @@ class Baseline:
             on_gpu=bool(machine.gpus()),
         )
         if compares:
-            self._collect(recording, graphs, namespace, touched)
+            self._collect(recording, namespace, touched)
             self.results.variables = collecting.variables(state, self.paths)
 
     def _collect(
-        self,
-        recording: Recording,
-        graphs: Graphs,
-        namespace: Mapping[str, Any],
-        touched: Collection[str],
+        self, recording: Recording, namespace: Mapping[str, Any], touched: Collection[str]
     ) -> None:
         results, logs = self.results, recording.calls.logs.values()
         self.paths = collecting.paths_by_handle(namespace)
@@ -152,13 +147,13 @@ class Baseline:
         results.samples = {key: sample for key, sample in samples if sample}
         results.values = collecting.bound_values(namespace, touched)
         for key, identity in self.identities.items():
-            self._keep(identity, recording.roots[key], graphs)
+            self._keep(identity, recording.roots[key])
         # The traces of one function use the same ops, so the first will do for all.
         firsts = {identity: key for key, identity in reversed(self.identities.items())}
         for identity, root in (
             (identity, recording.roots[key]) for identity, key in firsts.items()
         ):
-            dtypes = graphs.plain(root.key).dtypes
+            dtypes = {t.dtype.name for op in root.graph.get_operations() for t in op.outputs}
             compiles = root.compiled or root.compiled_inside
             results.tolerance = max(results.tolerance, closeness.tolerance(dtypes, compiles))
             results.multiplies |= results.on_gpu and multiplies_matrices(root.graph)
@@ -172,11 +167,11 @@ class Baseline:
                 if is_seeded and root.traced_here and not compiles:
                     self.seeded.add(identity.name)
 
-    def _keep(self, identity: Identity, root: Root, graphs: Graphs) -> None:
+    def _keep(self, identity: Identity, root: Root) -> None:
         original = self.originals.setdefault(identity, Original())
         original.stale |= not root.traced_here
         is_unfinished = root.concrete is None and any(v.error for v in root.vectorizations)
-        if root.options and (is_unfinished or _calls_cudnn(root, graphs)):
+        if root.options and (is_unfinished or _calls_cudnn(root)):
             original.unreplayable = root.options, root.graph.structured_input_signature
         elif root.concrete is not None:
             original.traces[KEPT_TRACES - 1 :] = [root.concrete]
@@ -193,10 +188,10 @@ class Baseline:
         self.results.samples, self.results.values, self.results.variables = {}, {}, {}
 
 
-def _calls_cudnn(root: Root, graphs: Graphs) -> bool:
+def _calls_cudnn(root: Root) -> bool:
     """Its ops have no CPU kernel."""
-    kinds = graphs.plain(root.key).ops if root.layers else ()
-    return any(kind.startswith("CudnnRNN") for kind in kinds)
+    kinds = (kind for kind, _ in kinds_and_names(root.graph))
+    return bool(root.layers) and any(kind.startswith("CudnnRNN") for kind in kinds)
 
 
 def _compilations(root: Root, by_value: bool) -> int:

@@ -294,13 +294,13 @@ class Survey:
 def _stateful_attributes(value: Any) -> list[tuple[str, Any]]:
     """Leaves out the parts of Keras's objects that never change. They are half of a model's."""
     attributes = user_owned.attributes(value)
-    if issubclass(type(value), keras_types.KerasVariable):
-        held = [pair for pair in attributes.items() if type(pair[1]) not in heap.SCALARS]
-        return [pair for pair in held if not pair[0].startswith(("_self_", "_shape"))]
     if keras_types.is_a(value, "Tracker") and "config" in attributes:
         stores = ((name, store) for name, (_, store) in attributes["config"].items())
         return [*stores, ("stored_ids", attributes.get("stored_ids"))]
-    return [pair for pair in attributes.items() if type(pair[1]) not in heap.SCALARS]
+    held = [pair for pair in attributes.items() if type(pair[1]) not in heap.SCALARS]
+    if issubclass(type(value), keras_types.KerasVariable):
+        return [pair for pair in held if not pair[0].startswith(("_self_", "_shape"))]
+    return held
 
 
 def _leads_to_code(value: Any) -> bool:

@@ -236,6 +236,7 @@ class Transaction:
 
     def close(self) -> Changes:
         changes, allowance = Changes(obstacles=self._obstacles), Allowance()
+        # Holding the owners keeps them from being collected while they are compared.
         live = [
             (kept, owner) for kept in self._kept.values() if (owner := kept.slot.owner) is not None
         ]
