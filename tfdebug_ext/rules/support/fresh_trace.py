@@ -14,6 +14,12 @@ from tfdebug_ext.refactor.refusal import Refusal
 from tfdebug_ext.rules.support import switches
 
 MARKER = "python_function"
+_KERAS_KINDS = {
+    "evaluate": "test",
+    "test_on_batch": "test",
+    "predict": "predict",
+    "predict_on_batch": "predict",
+}
 
 
 def wrap_again(patch: Patch, function: Function, at: ast.AST, probe: Probe) -> list[str]:
@@ -21,14 +27,7 @@ def wrap_again(patch: Patch, function: Function, at: ast.AST, probe: Probe) -> l
     if (name := probe.python.function_name(function.key)) is None:
         raise Refusal(f"`{function.name}` has no name in the notebook")
     if function.definition is None:
-        called = " ".join(frame.source.line(frame.line) for frame in function.called_from[-1:])
-        kind = (
-            "predict"
-            if ".predict" in called
-            else "test"
-            if ".evaluate" in called or ".test_" in called
-            else "train"
-        )
+        kind = "test" if function.validates else _KERAS_KINDS.get(function.name, "train")
         return [f"{name}.make_{kind}_function(force=True)"]
     return new_function(patch, name, function.definition, at)
 
