@@ -51,7 +51,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from tfdebug_ext.analysis import syntax
+from tfdebug_ext.analysis import arguments, syntax
 from tfdebug_ext.model.finding import Finding, Step
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.graph import Graph, Node, NodeRef
@@ -132,7 +132,9 @@ def _undo(case: Case, kind: losses.Kind | None) -> Fix:
         raise Refusal("the logits have no expression of their own on that line")
     tf = patch.tf(node)
     if isinstance(node, ast.Call) and syntax.last_name(node.func) in ("softmax", "sigmoid"):
-        patch.replace(node, patch.quote(node.args[0]))
+        if (logits := arguments.argument(case.program, node, "logits", 0)) is None:
+            raise Refusal("the logits have no expression of their own on that line")
+        patch.replace(node, patch.quote(logits))
         return patch.fix("Pass the logits", "The loss applies the activation itself.")
     if kind == "binary":
         raise Refusal("the sigmoid is applied elsewhere, and other code may need its result")
