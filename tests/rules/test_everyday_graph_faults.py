@@ -348,3 +348,10 @@ def test_validation_is_not_a_second_fit(nb):
     summary = quiet(nb, "net.fit(rows, rows, validation_data=(rows, rows), verbose=0)").summary
     assert summary.startswith("Checked `fit` (")
     assert "; the validation in `fit` (" in summary
+
+
+def test_the_switch_that_is_named_is_the_newest(nb):
+    nb.run("import os\nimport sys\ntf.debugging.enable_check_numerics()")
+    ran = nb.check(f"tf.debugging.enable_check_numerics()\n{NORM}norm(tf.ones(4))")
+    assert ran.rules == ["debug-switch-on"]
+    assert ran.alarms[0].location.cell == ran.report.cell

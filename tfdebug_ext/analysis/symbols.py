@@ -98,6 +98,11 @@ def calls_of(program: Program, nodes: syntax.Nodes, *apis: str) -> list[ast.Call
     return [call for call in syntax.find(nodes, ast.Call) if called(program, call, *apis)]
 
 
+def all_calls_of(program: Program, *apis: str) -> list[ast.Call]:
+    """Returns the calls of these public names in the whole program, oldest first."""
+    return [call for call in program.find(ast.Call) if called(program, call, *apis)]
+
+
 def is_method_call(node: ast.AST | None, *names: str) -> bool:
     """Is this a call of a method with one of these names, on whatever object?"""
     function = node.func if isinstance(node, ast.Call) else None

@@ -99,7 +99,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
 
 
 def _callbacks(program: Program) -> Iterator[_Callback]:
-    for call in symbols.calls_of(program, program.trees, *_RUNNERS):
+    for call in symbols.all_calls_of(program, *_RUNNERS):
         if isinstance(owner := syntax.parent(call), ast.FunctionDef):
             yield from (_Callback(owner, site, True) for site in _sites(program, owner))
         elif given := arguments.argument(program, call, "func", 0):

@@ -88,7 +88,7 @@ def _stores(program: Program, holder: Holder, near: ast.AST | None) -> Iterator[
             purpose = _purpose(program, node, found, guard)
             yield Store(holder, place, syntax.statement_of(node), purpose, found, guard)
     owners = {spelling.text for spelling in holder.owner}
-    for call in symbols.calls_of(program, program.trees, "setattr") if holder.attribute else ():
+    for call in symbols.all_calls_of(program, "setattr") if holder.attribute else ():
         is_it = call.args[2:] and syntax.literal(call.args[1]) in (None, holder.name)
         if is_it and syntax.function_of(call) and syntax.dotted(call.args[0]) in owners:
             yield Store(holder, place, syntax.statement_of(call), "note")

@@ -63,6 +63,7 @@ from tfdebug_ext.rules.support.scenes import Scene, scenes
 _NONE = r"None|partially known TensorShape|len is not well defined"
 _NO_RANK = r"unknown TensorShape|unknown rank|contains no shape|Shape.* <unknown>"
 _CALL_PYTHON = ("tf.py_function", "tf.numpy_function")
+_LOSE_THE_RANK = (*_CALL_PYTHON, "tf.io.decode_image", "tf.io.parse_tensor")
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
@@ -134,9 +135,7 @@ def _read_at_run_time(scene: Scene, reads: list[SizeRead]) -> Fix:
 def _lost_rank(scene: Scene) -> Iterator[Finding]:
     program, feed = scene.program, lost_ranks.feed_of(scene.failure.key, scene.probe)
     by_the_model = partial(lost_ranks.state, program, feed)
-    for call in symbols.calls_of(
-        program, program.trees[::-1], *_CALL_PYTHON, "tf.io.decode_image", "tf.io.parse_tensor"
-    )[::-1]:
+    for call in reversed(symbols.all_calls_of(program, *_LOSE_THE_RANK)):
         around = syntax.find(syntax.function_of(call) or syntax.statement_of(call), ast.Call)
         mended = any(
             syntax.last_name(other.func) in ("set_shape", "ensure_shape") for other in around

@@ -105,7 +105,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
     function, program = compilation.function, program_of(trace, probe)
     switch = _switch(nodes, compilation, probe)
     assert switch
-    calls = symbols.calls_of(program, program.trees, switch.api)
+    calls = symbols.all_calls_of(program, switch.api)
     met = compilation.blockers[:1]
     finding = Finding(
         rule="debug-switch-on",

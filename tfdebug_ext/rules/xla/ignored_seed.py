@@ -128,7 +128,7 @@ def _set_for_a_run(program: Program, function: Function, trace: Trace) -> ast.Ca
     """Returns a call that sets the seed more than once, or in a function that leads to the draw."""
     cell = syntax.tree_of(trace.cell)
     way = {syntax.function_of(s) for s in map(syntax.statement_at, function.called_from) if s}
-    setters = symbols.calls_of(program, program.trees, *_SETTERS)
+    setters = symbols.all_calls_of(program, *_SETTERS)
     for setter in setters:
         if syntax.function_of(setter) in way - {None}:
             return setter
