@@ -58,17 +58,25 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
-from tfdebug_ext.analysis import places, syntax
+from tfdebug_ext.analysis import flow, places, scopes, syntax
 from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.finding import Finding, Severity
 from tfdebug_ext.model.graph import Mark
-from tfdebug_ext.model.probe import Probe, TensorStory
+from tfdebug_ext.model.probe import Holder, Probe, TensorStory
 from tfdebug_ext.model.python import TracedCode
-from tfdebug_ext.model.source import Location
+from tfdebug_ext.model.source import Location, Stack
 from tfdebug_ext.model.trace import ForeignUse, Trace
+from tfdebug_ext.refactor import graph_lists
 from tfdebug_ext.rules.leak import callback_closure, used_outside_graph
-from tfdebug_ext.rules.support import caches, crossing, evidence, histories, holders, state
-from tfdebug_ext.rules.support.block_leaks import in_block
+from tfdebug_ext.rules.support import (
+    block_lists,
+    caches,
+    crossing,
+    evidence,
+    histories,
+    holders,
+    state,
+)
 from tfdebug_ext.rules.support.common import innermost, keys, severity_of
 from tfdebug_ext.rules.support.crossing import failure_from, tell
 from tfdebug_ext.rules.support.goals import Goal, first, offer, program_of
@@ -100,10 +108,58 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         story, use = probe.story(tensor), uses.get(tensor)
         if not story.symbolic or story.made in drawn_at or story.holder in masks:
             continue
-        finding = (use and in_block(story, use, trace, probe)) or _held(story, use, trace, probe)
+        finding = (use and _in_block(story, use, trace, probe)) or _held(story, use, trace, probe)
         if finding and finding.location not in told and explained.isdisjoint(finding.explains):
             told.add(finding.location)
             yield finding
+
+
+def _in_block(story: TensorStory, use: ForeignUse, trace: Trace, probe: Probe) -> Finding | None:
+    """A list that was filled in a loop or branch, and is read after it in the same trace."""
+    lines = ((role, stack[-1:] or _loop_around(story.made)) for role, stack in story.blocks)
+    crossed = [(role, stack[0]) for role, stack in lines if role != "call" and stack]
+    if not crossed or use.function != story.function:
+        return None
+    role, frame = next((block for block in reversed(crossed) if block[0] == "loop"), crossed[-1])
+    if (block := syntax.statement_at(frame)) is None:
+        return None
+    inner = (syntax.function_of(s) for s in map(syntax.statement_at, story.made[::-1]) if s)
+    appends = (graph_lists.appends(code) for code in (block, *inner) if code)
+    if not (found := next(filter(None, appends), None) or graph_lists.entries_set(block)):
+        return None
+    read = scopes.free_names(syntax.statement_at(use.stack[-1]) or ()) if use.stack else set()
+    fill = next((each for each in found if each.name in read), found[0])
+    name, program = fill.name, program_of(trace, probe)
+    failure, user = failure_from(story, use, trace), trace.by_key.get(use.function or 0)
+    story = replace(story, holder=Holder(name, None, (), ()))
+    location = syntax.location(fill.statement)
+    finding = Finding(
+        rule="leaked-tensor",
+        family="leak",
+        severity=severity_of(failure),
+        message=f"`{name}` is filled inside a graph {role}, and read outside it",
+        explanation=f"The {role} became a graph of its own, which was traced once. The list "
+        "got one of that graph's tensors, and those have no value outside it.",
+        location=location,
+        story=tell(story, location, use.stack, user),
+        function=use.function,
+        marks=tuple(
+            Mark("leak", node, name)
+            for node in (story.node, *(c.node for c in story.captures))
+            if node
+        ),
+        drawing=crossing.drawing(story, location, use.stack, user, trace, probe),
+        explains=keys(failure),
+    )
+    return offer(finding, partial(block_lists.collect, program, block, story.value))
+
+
+def _loop_around(made: Stack) -> Stack:
+    statements = filter(None, map(syntax.statement_at, reversed(made)))
+    around = (
+        loop for s in statements for loop in flow.loops_around(s) if isinstance(loop, ast.For)
+    )
+    return tuple(map(syntax.frame_of, around))[:1]
 
 
 def _held(story: TensorStory, use: ForeignUse | None, trace: Trace, probe: Probe) -> Finding | None:

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
 
 from tfdebug_ext.analysis import dataflow, symbols, syntax
 from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.analysis.syntax import Definition
 from tfdebug_ext.model.graph import NodeRef
 from tfdebug_ext.model.probe import Probe
-from tfdebug_ext.model.python import CallPath, Lines, TracedCode, Tracing
+from tfdebug_ext.model.python import CallPath, Lines, TracedCode
 from tfdebug_ext.model.source import Frame
-
-MIN_TRACES = 6
-MIN_REUSED_TRACES = 12
 
 
 def ops_of(lines: Lines, first: syntax.Placed, last: syntax.Placed | None = None) -> list[NodeRef]:
@@ -87,11 +83,3 @@ def code_of(body: TracedCode | None) -> list[syntax.Function]:
 
 def body_of(function: int | None, probe: Probe) -> TracedCode | None:
     return next((body for body in probe.python.bodies() if body.function == function), None)
-
-
-def is_wasteful(tracings: Sequence[Tracing], counts_up: bool = False) -> bool:
-    """Traces that are each used often are worth their cost, unless there is no end to them."""
-    traces, uses = len(tracings), sum(tracing.calls for tracing in tracings) / len(tracings)
-    if counts_up and not any(tracing.revisited for tracing in tracings):
-        return traces >= MIN_TRACES
-    return uses < 20 if traces >= MIN_REUSED_TRACES else traces >= MIN_TRACES and uses < 3

@@ -1,16 +1,20 @@
-"""Finds the calls that are repeated for each step, and not only for each epoch."""
+"""Tells the calls and traces that are repeated to no purpose from those worth their cost."""
 
 from __future__ import annotations
 
 import ast
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from tfdebug_ext.model.probe import Probe
+from tfdebug_ext.model.python import Tracing
 from tfdebug_ext.model.timing import Repeat, RepeatKind
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.model.values import KERAS_STEPS
 from tfdebug_ext.rules.support import declared
+
+MIN_TRACES = 6
+MIN_REUSED_TRACES = 12
 
 
 def alike(trace: Trace, least: int, *kinds: RepeatKind) -> Iterator[tuple[Repeat, ast.Call | None]]:
@@ -40,3 +44,11 @@ def retracing_seconds(trace: Trace, probe: Probe) -> float:
             total += tracing.get(function.key, 0.0) + sum(c.seconds for c in function.first_calls)
         seen.add(function.name)
     return total
+
+
+def is_wasteful(tracings: Sequence[Tracing], counts_up: bool = False) -> bool:
+    """Traces that are each used often are worth their cost, unless there is no end to them."""
+    traces, uses = len(tracings), sum(tracing.calls for tracing in tracings) / len(tracings)
+    if counts_up and not any(tracing.revisited for tracing in tracings):
+        return traces >= MIN_TRACES
+    return uses < 20 if traces >= MIN_REUSED_TRACES else traces >= MIN_TRACES and uses < 3

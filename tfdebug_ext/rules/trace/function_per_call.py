@@ -63,8 +63,8 @@ from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.refactor import hoist_function
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.rules.support import fresh_trace
-from tfdebug_ext.rules.support.evidence import is_wasteful
 from tfdebug_ext.rules.support.goals import offer, program_of
+from tfdebug_ext.rules.support.repeats import is_wasteful
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:

@@ -63,7 +63,7 @@ from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.refactor import first_value, graph_lists, loop_options
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.refusal import Refusal
-from tfdebug_ext.rules.support import block_leaks
+from tfdebug_ext.rules.support import block_lists
 from tfdebug_ext.rules.support.scenes import Scene, scenes
 
 _RULE = "inconsistent-variable"
@@ -111,7 +111,7 @@ def _list_grows(scene: Scene) -> Iterator[Finding]:
                 f"`{each.name}` grows in a graph loop",
                 "The loop is traced once, so a Python list cannot get an item for each pass.",
                 at=each.statement,
-                goals=[partial(block_leaks.collect, scene.program, scene.statement, None)],
+                goals=[partial(block_lists.collect, scene.program, scene.statement, None)],
             )
             return
 

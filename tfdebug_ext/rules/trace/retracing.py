@@ -58,8 +58,8 @@ from tfdebug_ext.model.words import listing
 from tfdebug_ext.rules.support import one_trace
 from tfdebug_ext.rules.support.common import point
 from tfdebug_ext.rules.support.compilations import shapes_reach_xla
-from tfdebug_ext.rules.support.evidence import MIN_REUSED_TRACES, MIN_TRACES, is_wasteful
 from tfdebug_ext.rules.support.goals import first, offer, program_of
+from tfdebug_ext.rules.support.repeats import MIN_REUSED_TRACES, MIN_TRACES, is_wasteful
 
 _OBJECTS = ("other", "function", "data")
 

@@ -67,12 +67,18 @@ from tfdebug_ext.model.python import TracedCode, Value
 from tfdebug_ext.model.trace import Failure, Function, Trace
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.refusal import Refusal
-from tfdebug_ext.rules.support import arms, evidence
+from tfdebug_ext.rules.support import evidence
 from tfdebug_ext.rules.support.common import keys
 from tfdebug_ext.rules.support.goals import Goal, offer, program_of
 
 _CLASSES = {"array": ("ndarray",), "bool": ("bool", "int"), "int": ("int",), "float": ("float",)}
 _NOUNS = {"array": "a NumPy array", "bool": "a Python `bool`"}
+Arm = list[ast.AST]
+_KEEP_THE_VALUES = frozenset(
+    {"convert_to_tensor", "constant", "cast", "identity", "astype", "array", "asarray", "numpy"}
+    | {"float", "int", "bool", "float32", "float64", "tolist", "item", "copy", "ascontiguousarray"}
+)
+_ONLY_TELL = frozenset({"print", "warn", "warning", "info", "debug"})
 
 
 class Former(NamedTuple):
@@ -251,7 +257,7 @@ def _judge_type(
         syntax.statement_of(test), raised
     ):
         yield _finding(test, subject, former, function, "error", lambda: None, failure)
-    elif (both := arms.of(test)) and arms.differ(program, *both):
+    elif (both := _arms(test)) and _differ(program, *both):
         yield _finding(test, subject, former, function, "warning", goal)
 
 
@@ -263,7 +269,7 @@ def _test_the_dtype(
     was: bool,
     probe: Probe,
 ) -> Fix:
-    patch, dtype, both = Patch(program), former.value.dtype, arms.of(test)
+    patch, dtype, both = Patch(program), former.value.dtype, _arms(test)
     given = (v for t in probe.python.tracings() for _, v in t.arguments if v.kind == "eager")
     if (
         former.value.kind != "array"
@@ -304,3 +310,61 @@ def _take_a_tensor(patch: Patch, read: ast.expr, tf: str) -> None:
         patch.wrap(read, f"{tf}.cast(", f", {tf}.{types.float_dtype(patch.program, read)})")
     elif not symbols.called(patch.program, receiver, "tf.cast", "tf.image.convert_image_dtype"):
         raise Refusal(f"line {read.lineno} is written for an array, and may not take a tensor")
+
+
+def _arms(test: ast.expr) -> tuple[Arm, Arm] | None:
+    """Returns the code that runs only if a test holds, and the code that runs only if not."""
+    outer = syntax.parent(test)
+    if isinstance(outer, ast.UnaryOp) and isinstance(outer.op, ast.Not):
+        found = _arms(outer)
+        return (found[1], found[0]) if found else None
+    if isinstance(outer, ast.BoolOp) and isinstance(outer.op, ast.And):
+        return _arms(outer) if len(syntax.find(outer, ast.Call)) < 2 else None
+    if isinstance(outer, ast.IfExp) and outer.test is test:
+        return [outer.body], [outer.orelse]
+    if not isinstance(outer, ast.If):
+        return None
+    block = syntax.siblings(outer)
+    leaves = isinstance(outer.body[-1], ast.Return)
+    return [*outer.body], [*outer.orelse, *(block[block.index(outer) + 1 :] if leaves else ())]
+
+
+def _differ(program: Program, first: Arm, second: Arm) -> bool:
+    """Is it plain that they give different values? Two libraries may spell one thing two ways."""
+    if syntax.find([*first, *second], ast.Raise):
+        return False
+    steps = [_steps(arm) for arm in (first, second)]
+    if not all(steps):
+        return any(steps)
+    packages = [
+        {s.package for c in syntax.find(arm, ast.Call) if (s := symbols.symbol(program, c.func))}
+        & {"numpy", "math", "scipy"}
+        for arm in (first, second)
+    ]
+    if any(packages):
+        return _factors(first) != _factors(second)
+    return steps[0] != steps[1] or _factors(first) != _factors(second)
+
+
+def _steps(arm: Arm) -> set[str]:
+    """Returns the operators and calls that change values."""
+    found = set()
+    for node in syntax.walk(arm):
+        if any(
+            syntax.last_name(getattr(a, "func", None)) in _ONLY_TELL
+            for a in (node, *syntax.ancestors(node))
+        ):
+            continue
+        if isinstance(node, ast.BinOp | ast.AugAssign):
+            found.add(type(node.op).__name__)
+        elif isinstance(node, ast.Subscript) and not syntax.is_store(node):
+            found |= set() if isinstance(syntax.literal(node.slice), str) else {"index"}
+        elif isinstance(node, ast.Call):
+            found.add(getattr(node.func, "attr", None) or syntax.last_name(node.func) or "call")
+    return found - _KEEP_THE_VALUES
+
+
+def _factors(arm: Arm) -> set[float]:
+    """Returns the numbers written in it, but for the small ones that may be axes or powers."""
+    numbers = (node.value for node in syntax.find(arm, ast.Constant))
+    return {n for n in numbers if isinstance(n, int | float) and n not in (0, 0.5, 1, 2, 3)}

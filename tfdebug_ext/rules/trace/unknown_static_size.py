@@ -48,6 +48,7 @@ from functools import partial
 
 from tfdebug_ext.analysis import dataflow, symbols, syntax, types
 from tfdebug_ext.analysis.program import Program
+from tfdebug_ext.model.data import Feed
 from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe
@@ -55,8 +56,9 @@ from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.refactor import replace_call, result_shapes, sizes
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.promotion import Promotion
+from tfdebug_ext.refactor.refusal import Refusal
 from tfdebug_ext.refactor.sizes import SizeRead
-from tfdebug_ext.rules.support import lost_ranks
+from tfdebug_ext.rules.support import declared, fed, losses
 from tfdebug_ext.rules.support.goals import first, program_of
 from tfdebug_ext.rules.support.scenes import Scene, scenes
 
@@ -87,7 +89,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                 )
                 break
     for scene in scenes(trace, probe, ""):
-        is_fed = scene.failure.phase == "tracing" and lost_ranks.feed_of(scene.failure.key, probe)
+        is_fed = scene.failure.phase == "tracing" and _feed_without_a_rank(scene.failure.key, probe)
         if is_fed or scene.says(_NO_RANK):
             yield from _lost_rank(scene)
 
@@ -133,8 +135,8 @@ def _read_at_run_time(scene: Scene, reads: list[SizeRead]) -> Fix:
 
 
 def _lost_rank(scene: Scene) -> Iterator[Finding]:
-    program, feed = scene.program, lost_ranks.feed_of(scene.failure.key, scene.probe)
-    by_the_model = partial(lost_ranks.state, program, feed)
+    program, feed = scene.program, _feed_without_a_rank(scene.failure.key, scene.probe)
+    by_the_model = partial(_state_the_batches, program, feed)
     for call in reversed(symbols.all_calls_of(program, *_LOSE_THE_RANK)):
         around = syntax.find(syntax.function_of(call) or syntax.statement_of(call), ast.Call)
         mended = any(
@@ -154,7 +156,7 @@ def _lost_rank(scene: Scene) -> Iterator[Finding]:
             "unknown-static-size",
             "The dataset's elements have no known rank",
             f"`{feed.method}` needs it to build its graph: {scene.failure.message}",
-            at=lost_ranks.losing_call(feed),
+            at=_losing_call(feed),
             goals=[by_the_model],
         )
 
@@ -172,3 +174,43 @@ def _state_the_shape(program: Program, call: ast.Call) -> Fix | None:
         "The shape is read from the Python function's code. "
         "If its result has another, the call raises.",
     )
+
+
+def _feed_without_a_rank(failure: int, probe: Probe) -> Feed | None:
+    """Returns what a Keras method was given, if it failed on a dataset that has lost a rank."""
+    feed = next((clash.feed for clash in probe.data.clashes() if clash.failure == failure), None)
+    is_lost = feed and feed.stages and any(part.shape is None for part in (*feed.x, *feed.y))
+    return feed if is_lost else None
+
+
+def _losing_call(feed: Feed) -> ast.Call | None:
+    """Returns the call that made the first stage whose elements have no known rank."""
+    lost = [stage for stage in feed.stages if None in stage.shapes]
+    return declared.call_of(lost[-1].declared) if lost else None
+
+
+def _state_the_batches(program: Program, feed: Feed | None) -> Fix | None:
+    """No element is read, since that would run the user's Python once more."""
+    if feed is None or (call := fed.call_of(feed)) is None:
+        return None
+    if (
+        len(feed.inputs) != 1
+        or len(feed.x) != 1
+        or feed.y[1:]
+        or feed.outputs[1:]
+        or feed.parts > 2
+    ):
+        raise Refusal("the model does not declare one input and one output to take the shapes from")
+    patch = Patch(program)
+    tf, sizes = patch.tf(call), [None, *(feed.inputs[0].result.shape or ())[1:]]
+    x = f"{tf}.ensure_shape(x, {sizes})" if feed.x[0].shape is None else "x"
+    y = "y"
+    if feed.y and feed.y[0].shape is None:
+        wanted = list(feed.outputs[0].shape or ())[1:]
+        wanted = wanted[:-1] if losses.compiled_choice(program, "sparse", feed) else wanted
+        y = f"{tf}.ensure_shape(y, {[None, *wanted]})"
+        if wanted in ([], [1]):
+            y = f"{tf}.reshape(y, {[-1, *wanted]})"
+    fed.add_stage(patch, feed, f"map(lambda x, y: ({x}, {y}))" if feed.y else f"map(lambda x: {x})")
+    effect = "They are those of the model's input and output. A batch that has others raises."
+    return patch.fix("State the batches' shapes", effect)
