@@ -175,3 +175,7 @@ def test_xla_that_was_asked_for_and_is_not_used(nb, reason):
     (finding,) = nb.check(source).alarms
     assert finding.rule == "xla-not-used"
     assert reason in finding.explanation
+
+
+def test_the_indices_of_unique_have_no_padding(nb):
+    quiet(nb, compiled("return tf.unique(x).idx[-1]", "f(tf.constant([5, 7, 5, 7]))"))

@@ -176,6 +176,11 @@ def backward_slice(program: Program, node: ast.AST) -> list[ast.stmt]:
     return sorted(found, key=syntax.span)
 
 
+def feeding(program: Program, node: ast.AST) -> list[ast.expr]:
+    """Returns the expressions of a node's `backward_slice`, without its statements' bodies."""
+    return [part for each in backward_slice(program, node) for part in syntax.header(each)]
+
+
 def _sources(program: Program, parts: Nodes, scope: ast.AST) -> Iterator[ast.AST]:
     parts = [parts] if isinstance(parts, ast.AST) else list(parts)
     for read in scopes.free_reads(parts):

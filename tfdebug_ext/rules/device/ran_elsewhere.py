@@ -45,6 +45,7 @@ from tfdebug_ext.model.placement import FallenBack
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Function, Trace
 from tfdebug_ext.model.words import count, listing, typed
+from tfdebug_ext.rules.support.common import capital
 from tfdebug_ext.rules.support.op_places import place_of
 from tfdebug_ext.rules.support.placement import is_host_work, uses_a_variable
 
@@ -89,8 +90,7 @@ def _finding(ops: Sequence[Traced], function: Function, trace: Trace, probe: Pro
         rule="ran-elsewhere",
         family="device",
         severity="info",
-        message=f"{place.subject[0].upper()}{place.subject[1:]} ran on {first.device}, not on "
-        f"{trace.device}",
+        message=f"{capital(place.subject)} ran on {first.device}, not on {trace.device}",
         explanation=_reason(ref, first, function, trace, probe) + cost,
         location=place.location,
     )

@@ -41,7 +41,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 from tfdebug_ext.analysis import dataflow, scopes, symbols, syntax, types
@@ -62,8 +61,6 @@ _REFUSED = (
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
     for scene in scenes(trace, probe, _REFUSED):
-        fed = dataflow.backward_slice(scene.program, scene.statement)
-        held = _keras_tensors(scene.program, [part for s in fed for part in syntax.header(s)])
         if scene.failure.function is None:
             yield scene.finding(
                 "keras-tensor",
@@ -72,14 +69,15 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                 goals=[partial(_in_a_layer, scene)],
             )
             continue
+        held = _keras_tensors(scene.program, dataflow.feeding(scene.program, scene.statement))
         subject = f"`{held[0]}`" if held else "This value"
-        finding = scene.finding(
+        yield scene.finding(
             "keras-tensor",
             f"{subject} is a `KerasTensor` from when the model was built",
             "It only describes the model, so a step cannot compute with it. Add the term with "
             "`add_loss` in a layer's `call`, or make the value an output of the model.",
+            family="leak",
         )
-        yield replace(finding, family="leak")
 
 
 def _keras_tensors(program: Program, code: Nodes) -> list[str]:

@@ -92,7 +92,7 @@ def _taken_along(trace: Trace, probe: Probe) -> Iterator[Finding]:
 
 
 def _made_in_each_call(trace: Trace, probe: Probe) -> Iterator[Finding]:
-    for scene in scenes(trace, probe, r"singleton tf.Variables|variables on non-first call"):
+    for scene in scenes(trace, probe, "singleton tf.Variables"):
         if makers := [call for call in scene.find(ast.Call) if _maker(scene.program, call)]:
             yield scene.finding(
                 "used-outside-graph",

@@ -59,7 +59,7 @@ from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.refactor import loop_options
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.refusal import Refusal
-from tfdebug_ext.rules.support.common import innermost
+from tfdebug_ext.rules.support.common import innermost, input_values
 from tfdebug_ext.rules.support.compilations import Compilation, compilations
 from tfdebug_ext.rules.support.goals import first, offer, program_of
 from tfdebug_ext.rules.support.op_places import place_of
@@ -114,8 +114,7 @@ def _grower(loop: NodeRef, compilation: Compilation) -> NodeRef | None:
 def _unroll(
     frame: Frame, node: NodeRef, compilation: Compilation, trace: Trace, probe: Probe
 ) -> Fix:
-    bound = compilation.graph.node(node).inputs[1]
-    passes = probe.values(compilation.function.key, NodeRef(node.graph, bound.node), bound.slot)
+    passes = input_values(compilation.function, node, 1, probe)
     if not passes or not isinstance(passes[0], int) or not 0 <= passes[0] <= MAX_PASSES:
         raise Refusal(f"the loop may make more than {MAX_PASSES} passes, too many to unroll")
     patch = Patch(program_of(trace, probe))

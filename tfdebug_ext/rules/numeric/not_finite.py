@@ -77,7 +77,7 @@ from tfdebug_ext.model.values import KERAS_STEPS, BadOp, FailedMask, NotFinite, 
 from tfdebug_ext.model.words import count, number, typed
 from tfdebug_ext.refactor import guards
 from tfdebug_ext.rules.support import cures
-from tfdebug_ext.rules.support.common import innermost
+from tfdebug_ext.rules.support.common import capital, innermost
 from tfdebug_ext.rules.support.goals import offer, program_of
 from tfdebug_ext.rules.support.op_places import place_of
 
@@ -97,7 +97,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         rule="not-finite",
         family="numeric",
         severity=_severity(found, trace),
-        message=_capital(_outcome(found)),
+        message=capital(_outcome(found)),
         explanation="",
         location=innermost(found.called_from, trace).location(),
         function=function.key if function else None,
@@ -132,10 +132,6 @@ def _severity(found: NotFinite, trace: Trace) -> Severity:
     if any(_EXPECTS_NAN.search(source.text) for source in trace.sources):
         return "info"
     return "error" if found.learns and found.harms == "scalar" else "warning"
-
-
-def _capital(words: str) -> str:
-    return words[0].upper() + words[1:]
 
 
 def _outcome(found: NotFinite) -> str:
@@ -185,7 +181,7 @@ def _from_op(finding: Finding, found: NotFinite, op: BadOp, trace: Trace, probe:
     if op.is_gradient or op.is_dropped:
         cause = f"The gradient of {subject} is not finite"
     else:
-        cause = f"{_capital(subject)} gives {'NaN' if op.is_nan else 'an infinity'}"
+        cause = f"{capital(subject)} gives {'NaN' if op.is_nan else 'an infinity'}"
     if op.mapped is not None:
         cause += " in the input pipeline"
     named = [syntax.brief(each) for each in site.operation.operands] if site else []
@@ -277,14 +273,14 @@ def _from_mask(
     location = place_of(mask.node, function, trace, probe).location
     first = place_of(mask.first.node, function, trace, probe)
     data = f"`{found.data.name}`" if found.data else "the batch"
+    is_elsewhere = first.location.line != location.line
     finding = replace(
         finding,
         message=f"This mask comes too late for the missing data, and {_outcome(found)}",
         explanation=f"The missing values of {data} go into arithmetic first. 0 times NaN is NaN, "
         "in the result and in the gradient, so neither a product nor a `where` takes them out.",
         location=location,
-        story=(Step("They are first used", first.location),)
-        * (first.location.line != location.line),
+        story=(Step("They are first used", first.location),) if is_elsewhere else (),
         marks=(Mark("fault", mask.node, f"masks too late: {location.brief}"),),
     )
     if site := cures.site_of(mask.first, first.frame, program, probe):

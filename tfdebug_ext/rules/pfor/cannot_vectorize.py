@@ -112,7 +112,7 @@ def _miscomputed(trace: Trace, probe: Probe) -> Iterator[Finding]:
                 severity="error",
                 message="TensorFlow 2.20's oneDNN kernel gets this vectorized product wrong",
                 explanation="It writes outside its memory, so the values are wrong or the process "
-                f"dies.{' The function was not run.' * bool(refused)} Restart with "
+                f"dies.{' The function was not run.' if refused else ''} Restart with "
                 "`TF_ENABLE_ONEDNN_OPTS=0` set before TensorFlow is imported, or upgrade it.",
                 location=location,
                 function=key,

@@ -88,14 +88,13 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         function, losses = trace.by_key.get(call.function or 0), call.shapes[:1]
         if call.api != "jacobian" or call.eager or call.switched_off or not call.in_variables:
             continue
-        if not function or not function.ran or (call.rows or 0) < MIN_EXAMPLES:
+        if not function or not function.ran or (rows := call.rows or 0) < MIN_EXAMPLES:
             continue
         graph = probe.graph(function.key)
         if losses != ((call.rows,),) or any(n.op.startswith(_NO_GAIN) for _, n in graph.walk()):
             continue
         if not (batch := probe.pfor.batch_arguments(call.key)):
             continue
-        rows = call.rows or 0
         stacked = _stacked_elements(graph, rows)
         slow = rows >= MIN_SLOW_EXAMPLES and stacked >= MIN_SLOW_ELEMENTS
         finding = Finding(

@@ -153,7 +153,7 @@ def _finding(
         rule="variant-stack",
         family="pfor",
         severity=severity_of(failure),
-        message=f"pfor cannot vectorize {'the gradient of ' * culprit.origin.gradient}"
+        message=f"pfor cannot vectorize {'the gradient of ' if culprit.origin.gradient else ''}"
         + cause.subject,
         explanation=reason,
         location=cause.location,

@@ -109,9 +109,11 @@ def _make_once(program: Program, taking: Taking) -> Fix:
     match node:
         case ast.Call(func=ast.Attribute(value=dataset, attr="as_numpy_iterator")):
             template = "{}.repeat().as_numpy_iterator()"
-        case ast.Call(func=ast.Name(id="iter"), args=[dataset]):
-            template = "iter({}.repeat())"
-        case ast.Call(func=ast.Attribute(value=dataset, attr="__iter__")) | dataset:
+        case (
+            ast.Call(func=ast.Name(id="iter"), args=[dataset])
+            | ast.Call(func=ast.Attribute(value=dataset, attr="__iter__"))
+            | dataset
+        ):
             template = "iter({}.repeat())"
     dataset = _uncut(dataset)
     name = patch.fresh(f"{syntax.last_name(dataset) or 'batch'}_iterator", node)

@@ -128,7 +128,7 @@ def was_taken(site: CallPath, access: Access, lines: Lines, program: Program, pr
         named = [target for target in syntax.targets(statement) if isinstance(target, ast.Name)]
         if not lines.get((frames[0].source, statement.lineno)):
             frames += (syntax.frame_of(use) for n in named for use in dataflow.uses(program, n))
-    held = [probe.python.constant(n) for f in frames for n in lines.get((f.source, f.line), ())]
+    held = _constants(frames, lines, probe)
     return (
         access.before is not None
         and access.before.number is not None
@@ -167,14 +167,15 @@ def changes_before_the_check(trace: Trace, probe: Probe) -> Iterator[Change]:
             then = syntax.literal(syntax.assigned_value(first)) if first else None
             if now is None or not isinstance(then, int | float) or then == now:
                 continue
-            lines = probe.python.lines(function.key)
-            read = (site.stack[-1] for site in access.reads if site.stack)
-            held = [
-                probe.python.constant(n) for f in read for n in lines.get((f.source, f.line), ())
-            ]
+            read = [site.stack[-1] for site in access.reads if site.stack]
+            held = _constants(read, probe.python.lines(function.key), probe)
             if _is_among(then, held) and not _is_among(now, held):
                 before = Value("int" if type(then) is int else "float", repr(then), number=then)
                 yield Change(function.key, replace(access, before=before), function.called_from)
+
+
+def _constants(frames: Sequence[Frame], lines: Lines, probe: Probe) -> list[object]:
+    return [probe.python.constant(n) for f in frames for n in lines.get((f.source, f.line), ())]
 
 
 def _is_among(number: float, held: list[object]) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from tfdebug_ext.analysis import symbols, syntax
 from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.finding import Severity
+from tfdebug_ext.model.graph import NodeRef
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.source import Frame, Location, Stack
 from tfdebug_ext.model.trace import Failure, Function, Origin, Trace
@@ -74,3 +75,13 @@ def keys(failure: Failure | None) -> tuple[int, ...]:
 
 def lines_of(statements: Iterable[ast.stmt]) -> set[int]:
     return {line for s in statements for line in range(s.lineno, syntax.last_line(s) + 1)}
+
+
+def capital(words: str) -> str:
+    return words[0].upper() + words[1:]
+
+
+def input_values(function: Function, ref: NodeRef, index: int, probe: Probe) -> list[object]:
+    """Returns one of an op's inputs on each recorded call, where it is known."""
+    port = probe.graph(ref.graph).node(ref).inputs[index]
+    return probe.values(function.key, NodeRef(ref.graph, port.node), port.slot)

@@ -11,7 +11,7 @@ from tfdebug_ext.model.graph import Graph, NodeRef
 from tfdebug_ext.model.probe import Blocker, BlockerKind, Probe
 from tfdebug_ext.model.trace import Failure, Function, Trace
 from tfdebug_ext.rules.support import switches
-from tfdebug_ext.rules.support.common import severity_of
+from tfdebug_ext.rules.support.common import input_values, severity_of
 from tfdebug_ext.rules.support.goals import program_of
 
 MAX_REPLAYED = 8
@@ -156,17 +156,15 @@ def _for_a_gpu(compilation: Compilation, probe: Probe) -> Compilation:
 
 
 def _reads_a_string(ref: NodeRef, graph: Graph) -> bool:
-    nodes = graph.parts[ref.graph].by_name
-    return any(nodes[p.node].outputs[p.slot].dtype == "string" for p in nodes[ref.name].inputs)
+    indices = range(len(graph.node(ref).inputs))
+    return any(graph.input_type(ref, index).dtype == "string" for index in indices)
 
 
 def _unbounded_lists(function: Function, graph: Graph, probe: Probe) -> Iterator[NodeRef]:
     """A loop saves values for its gradient in lists as long as its bound; -1 means it has none."""
     for ref, node in graph.walk():
-        if node.op == "EmptyTensorList":
-            bound = node.inputs[1]
-            if probe.values(function.key, NodeRef(ref.graph, bound.node), bound.slot)[:1] == [-1]:
-                yield ref
+        if node.op == "EmptyTensorList" and input_values(function, ref, 1, probe)[:1] == [-1]:
+            yield ref
 
 
 def unfolded(graph: Graph, suspects: list[Blocker], pruned: bool) -> tuple[Blocker, ...]:

@@ -37,7 +37,7 @@ def new_function(patch: Patch, name: str, definition: Frame, at: ast.AST) -> lis
     if name.endswith("__"):
         owner, _, method = name.rpartition(".")
         name = f"type({owner}).{method}"  # Python looks for these on the class alone.
-    wrapper = switches.wrapper_at(patch.program, definition, compiled=False)
+    wrapper = switches.wrapper_at(patch.program, definition)
     options = (
         arguments.arguments(patch.program, wrapper.options).keywords
         if wrapper and wrapper.options

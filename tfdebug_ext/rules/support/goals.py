@@ -14,6 +14,7 @@ from tfdebug_ext.model.fix import Fix
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.refactor.refusal import Refusal
+from tfdebug_ext.rules.support.common import capital
 
 Goal = Callable[[], Fix | None]
 """Makes a fix, raises `Refusal`, or returns None where it is not meant for this kind of code."""
@@ -43,8 +44,7 @@ def offer(finding: Finding, *goals: Goal | None) -> Finding:
             refusals.append(Refusal(f"the rewrite met {own_fault(error)}"))
     no_fix = finding.no_fix
     if refusals and no_fix is None:
-        reason = refusals[0].reason
-        no_fix = NoFix(f"{reason[0].upper()}{reason[1:]}.", refusals[0].by_hand)
+        no_fix = NoFix(f"{capital(refusals[0].reason)}.", refusals[0].by_hand)
     return replace(finding, fixes=tuple(fixes), no_fix=None if fixes else no_fix)
 
 

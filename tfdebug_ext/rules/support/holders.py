@@ -94,15 +94,10 @@ def _stores(program: Program, holder: Holder, near: ast.AST | None) -> Iterator[
             yield Store(holder, place, syntax.statement_of(call), "note")
 
 
-def is_empty(value: ast.AST | None) -> bool:
-    return syntax.is_none(value) or (value is not None and ast.unparse(value) in ("[]", "{}"))
-
-
 def empties(node: Reference) -> bool:
-    return is_empty(syntax.assigned_value(places.entry_of(node))) or places.method_called(node) in (
-        "clear",
-        "pop",
-    )
+    value = syntax.assigned_value(places.entry_of(node))
+    is_empty = value is not None and ast.unparse(value) in ("None", "[]", "{}")
+    return is_empty or places.method_called(node) in ("clear", "pop")
 
 
 def _purpose(

@@ -33,9 +33,8 @@ def explain(case: Case, rule: str, prefix: str = "") -> Finding | None:
     name = (
         "the labels" if is_label else "the ids" if limit.setting == "input_dim" else "the indices"
     )
-    holder = operands.subject(limit, case.probe)
-    if limit.kind not in ("layer", "variable"):
-        holder = f"`{case.name(1 - position)}`"
+    is_declared = limit.kind in ("layer", "variable")
+    holder = operands.subject(limit, case.probe) if is_declared else f"`{case.name(1 - position)}`"
     places = count(size, "unit" if limit.setting == "units" else "column" if is_label else "row")
     message = f"{name} reach {number(high if high >= size else low)}, and {holder} has {places}"
     part = "" if seen.is_complete else "in the part that was read "
@@ -57,7 +56,6 @@ def explain(case: Case, rule: str, prefix: str = "") -> Finding | None:
             "Number them from 0. If a negative one marks padding, mask it or `ignore_class` it."
         )
     own = fed.name(case.program, clash.feed, "y" if is_label else "x") if clash.feed else name
-    is_declared = limit.kind in ("layer", "variable")
     at = operands.place_of(limit, case.probe) if is_declared else None
     table = case.data.table_before(batch)
     if table and table.setting("default_value") == low < 0:

@@ -11,9 +11,7 @@ from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.refusal import Refusal
 from tfdebug_ext.rules.support import fed, layer_edits, losses
 from tfdebug_ext.rules.support.layer_edits import NEW_WEIGHTS
-from tfdebug_ext.rules.support.operands import Case, fit
-
-Sizes = tuple[int | None, ...]
+from tfdebug_ext.rules.support.operands import Case, Sizes, fit
 
 
 @dataclass(frozen=True)
@@ -86,7 +84,7 @@ def swap(pair: Pair, kind: losses.Kind) -> Fix:
     return patch.fix(f"Use the loss for {what}", f"The labels stay as they are.{effect}")
 
 
-def one_unit(pair: Pair) -> Fix | None:
+def one_unit(pair: Pair) -> Fix:
     patch, made = Patch(pair.case.program), pair.head.declared
     if pair.kind == "categorical":
         raise Refusal("the labels are not whole numbers, so they name no class")

@@ -92,11 +92,9 @@ def input_shape(program: Program, maker: Maker) -> InputShape | None:
     keywords = arguments.arguments(program, call).keywords
     found = symbols.symbol(program, call.func)
     name = found.name if found else syntax.last_name(call.func) or ""
-    for keyword in _SHAPES[:-2] if name == "Embedding" else _SHAPES:
-        if keyword in keywords:
+    for keyword in _SHAPES:
+        if keyword in keywords and (name, keyword) != ("Embedding", "input_dim"):
             return InputShape(call, keyword, keywords[keyword])
-    if "input_length" in keywords:
-        return InputShape(call, "input_length", keywords["input_length"])
     if call.args and name.rpartition(".")[2] in ("Input", "InputLayer", "build"):
         return InputShape(call, "batch_shape" if name.endswith("build") else "shape", call.args[0])
     return None

@@ -19,9 +19,18 @@ from tfdebug_ext.model.source import Frame, Location
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.model.words import number
 from tfdebug_ext.rules.support import declared
-from tfdebug_ext.rules.support.common import call_named, innermost, keys, point, severity_of
+from tfdebug_ext.rules.support.common import (
+    call_named,
+    capital,
+    innermost,
+    keys,
+    point,
+    severity_of,
+)
 from tfdebug_ext.rules.support.goals import Goal, offer, program_of
 
+Sizes = tuple[int | None, ...]
+"""A shape whose rank is known."""
 MAX_NAME = 32
 _OPERATORS: dict[type, tuple[str, ...]] = {
     ast.Add: ("AddV2", "Add"),
@@ -97,7 +106,7 @@ class Case:
             rule=rule,
             family="value",
             severity=severity_of(failure),
-            message=message[0].upper() + message[1:],
+            message=capital(message),
             explanation=explanation + caught,
             location=location,
             story=tuple(dict.fromkeys(steps)),
@@ -319,6 +328,6 @@ def sizes_of(program: Program, node: ast.Tuple | ast.List) -> Shape:
     return tuple(None if v is None or v.number is None else int(v.number) for v in values)
 
 
-def read_sizes(text: str) -> tuple[int | None, ...]:
+def read_sizes(text: str) -> Sizes:
     """Returns the shape that a message spells as `None, 3`."""
     return tuple(int(size) if size.isdigit() else None for size in re.findall(r"\w+", text))

@@ -33,8 +33,7 @@ def pinned_to(program: Program, stack: Stack) -> Literal["cpu", "gpu"] | None:
     """By the innermost `tf.device`. Here all went to the CPU, so this goes by the source."""
     for statement in filter(None, map(syntax.statement_at, reversed(stack))):
         if found := symbols.block_of(program, statement, "tf.device"):
-            code = map(syntax.header, dataflow.backward_slice(program, found[1].context_expr))
-            parts = [part for parts in code for part in parts]
+            parts = dataflow.feeding(program, found[1].context_expr)
             parts += [dataflow.expression_for(program, name) for name in scopes.free_reads(parts)]
             words = " ".join(str(node.value).lower() for node in syntax.find(parts, ast.Constant))
             return "gpu" if "gpu" in words else "cpu" if "cpu" in words else None

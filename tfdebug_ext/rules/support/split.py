@@ -105,8 +105,8 @@ def around(nodes: list[NodeRef], compilation: Compilation, trace: Trace, probe: 
         )
     if any(draws(node.op) for _, node in compilation.graph.walk()):
         patch.caveat("Its random ops draw other numbers than before.")
-    where = listing(map(str, sorted(plan.host_lines))) if plan.host_lines else ""
-    what = f"line{'s' * (len(plan.host_lines) > 1)} {where}" if where else "the arguments"
+    lines = [str(line) for line in sorted(plan.host_lines)]
+    what = f"{'lines' if lines[1:] else 'line'} {listing(lines)}" if lines else "the arguments"
     return patch.fix(
         f"Keep {what} outside XLA, and compile the rest",
         f"The same results as without XLA. `{function.name}` keeps its name and signature. "

@@ -159,7 +159,7 @@ def _open_variable(patch: Patch, at: ast.AST, story: TensorStory) -> str:
     assert story.value
     tf, shape = patch.tf(at), story.value.shape
     kept = [*[None] * (len(shape) - 1), shape[-1] if story.captures else None] if shape else []
-    declared = f"{tf}.TensorShape(None)" if shape is None else str(kept) * bool(kept)
+    declared = f"{tf}.TensorShape(None)" if shape is None else str(kept) if kept else ""
     zeros = f"{tf}.zeros({[size or 0 for size in kept]}, {tf}.{story.value.dtype})"
     return variables.spelled(patch, at, zeros, shape=declared)
 

@@ -19,13 +19,13 @@ from tfdebug_ext.rules.support.goals import program_of
 FLAGS = ("jit_compile", "experimental_compile")
 
 
-def wrapper_at(program: Program, definition: Frame | None, compiled: bool = True) -> Wrapper | None:
+def wrapper_at(program: Program, definition: Frame | None) -> Wrapper | None:
     """Returns the `tf.function` around the function that starts on a line."""
-    return wrappers.wrapper_of(program, syntax.function_at(definition), compiled)
+    return wrappers.wrapper_of(program, syntax.function_at(definition))
 
 
 def flag_location(program: Program, definition: Frame | None) -> Location | None:
-    wrapper = wrapper_at(program, definition)
+    wrapper = wrappers.wrapper_of(program, syntax.function_at(definition), compiled=True)
     return syntax.location(wrapper.node) if wrapper else None
 
 

@@ -13,7 +13,7 @@ from tfdebug_ext.model.trace import Function, Trace
 from tfdebug_ext.refactor import array_size
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.refusal import Refusal
-from tfdebug_ext.rules.support.common import call_named
+from tfdebug_ext.rules.support.common import call_named, input_values
 from tfdebug_ext.rules.support.goals import program_of
 
 _PASSES_ON = ("Identity", "TensorListSetItem", "TensorListScatterIntoExistingList")
@@ -58,12 +58,11 @@ def growing_arrays(function: Function, graph: Graph, probe: Probe) -> Iterator[G
     callers = _callers(graph)
 
     def value(ref: NodeRef, slot: int) -> int | None:
-        port = graph.node(ref).inputs[slot]
-        found = probe.values(function.key, NodeRef(ref.graph, port.node), port.slot)
+        found = input_values(function, ref, slot, probe)
         return max((number for number in found if isinstance(number, int)), default=None)
 
     def feeder(ref: NodeRef, slot: int) -> Node:
-        return graph.node(NodeRef(ref.graph, graph.node(ref).inputs[slot].node))
+        return graph.node(graph.producer(ref, slot))
 
     reported = set()
     for write in writes:
@@ -78,8 +77,7 @@ def growing_arrays(function: Function, graph: Graph, probe: Probe) -> Iterator[G
         certain = size == 0 or appends or (needed is not None and needed > size)
         if certain or (needed is None and feeder(made, 1).op == "Const"):
             reported.add(made)
-            element = feeder(write, 2).outputs[graph.node(write).inputs[2].slot].shape
-            yield GrowingArray(made, write, size, element, certain)
+            yield GrowingArray(made, write, size, graph.input_type(write, 2).shape, certain)
 
 
 def _creation(

@@ -159,8 +159,7 @@ def _suspects(scene: Scene) -> Iterator[tuple[str | None, ast.expr]]:
         jumps = flow.jumps_out(getattr(syntax.function_of(statement), "body", ()))
         yield from ((None, value) for jump in jumps if (value := getattr(jump, "value", None)))
         return
-    fed = [part for s in dataflow.backward_slice(program, statement) for part in syntax.header(s)]
-    involved = {node.id for node in syntax.find(fed, ast.Name)}
+    involved = {node.id for node in syntax.find(dataflow.feeding(program, statement), ast.Name)}
     around = (statement, *syntax.enclosing(statement))
     for block in reversed([node for node in around if isinstance(node, syntax.Loop | ast.If)]):
         for name in dict.fromkeys(

@@ -82,6 +82,10 @@ _REFUSED = (
     r"only supports singleton tf.Variables|Creating variables on a non-first call"
     r"|cannot add new elements of state|initial_value.* could not be lifted"
 )
+_ONLY_ONCE = (
+    "A `tf.function` may create variables only on its first trace. Make the object once, outside "
+    "the traced code."
+)
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
@@ -91,13 +95,12 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             ((s, c) for s, c in made if c and not places.in_set_up(s.statement)),
             (failed, []),
         )
-        if scene.frame.function and makers and _is_traced(scene):
+        if makers and _is_traced(scene):
             yield scene.finding(
                 "late-variable",
                 f"`{syntax.dotted(makers[0].func)}` makes new variables "
                 "each time the function is traced",
-                "A `tf.function` may create variables only on its first trace. Make the object "
-                "once, outside the traced code.",
+                _ONLY_ONCE,
                 at=makers[0],
                 goals=[
                     partial(_as_constant, scene, makers[0]),
@@ -111,8 +114,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             yield failed.finding(
                 "late-variable",
                 "This line makes new variables each time the function is traced",
-                "A `tf.function` may create variables only on its first trace. Make the object "
-                "once, outside the traced code.",
+                _ONLY_ONCE,
             )
             continue
         yield failed.finding(

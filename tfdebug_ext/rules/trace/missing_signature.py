@@ -120,7 +120,7 @@ def _finding(
     function: Exported, save: Save, failure: Failure | None, call: Call, trace: Trace, probe: Probe
 ) -> Finding:
     program = program_of(trace, probe)
-    wrapper = switches.wrapper_at(program, function.definition, compiled=False)
+    wrapper = switches.wrapper_at(program, function.definition)
     location = point(function.definition, wrapper.node if wrapper else None)
     explanation = "A SavedModel holds the traces that a function has, and cannot trace again."
     if save.failed:

@@ -80,11 +80,11 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
             yield _cannot_stop(scene)
             continue
         is_scalar = not scene.says("scalar")
-        unreached = not probe.python.converted(scene.failure.key)
+        unreached = "" if probe.python.converted(scene.failure.key) else _UNREACHED
         yield scene.finding(
             "python-control-flow",
             "Python cannot branch on a tensor here" if is_scalar else "This tests a whole tensor",
-            "While a function is traced, a tensor has no value to test." + _UNREACHED * unreached
+            "While a function is traced, a tensor has no value to test." + unreached
             if is_scalar
             else "An `if` needs one truth value. `tf.where` chooses for each element.",
             at=getattr(scene.statement, "test", None),
@@ -93,16 +93,15 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
     for scene in scenes(trace, probe, _ITERATES):
         if scene.failure.phase == "running":
             continue  # Eager code has met a leaked tensor.
-        unreached = isinstance(scene.statement, ast.For) and not probe.python.converted(
-            scene.failure.key
-        )
+        is_loop = isinstance(scene.statement, ast.For)
+        unreached = _UNREACHED if is_loop and not probe.python.converted(scene.failure.key) else ""
         yield scene.finding(
             "python-control-flow",
             "Python cannot count or index by a tensor"
             if "Iterating" not in scene.failure.message
             else "Python cannot iterate over a tensor here",
             "While a function is traced, a tensor has no value, and may have no length."
-            + _UNREACHED * unreached,
+            + unreached,
             at=getattr(scene.statement, "iter", None),
             goals=[partial(_iterate, scene), partial(_convert, scene)],
         )

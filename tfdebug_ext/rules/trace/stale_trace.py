@@ -92,6 +92,7 @@ from tfdebug_ext.rules.support.common import OPTIMIZER_STEPS, innermost
 from tfdebug_ext.rules.support.goals import offer, program_of
 
 _OBJECTS = ("layer", "optimizer", "metric", "variable", "function", "data")
+_TRACES_AGAIN = "The change takes effect, at the cost of one more trace each time this line runs."
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
@@ -324,7 +325,7 @@ def _trace_again(
     calling, by_keras = fresh_trace.calling_statement(call), function.definition is None
     lines = fresh_trace.wrap_again(patch, function, calling, probe)
     thawed = any(_is_trainable(c.access) and c.access.after.number for c in changes)
-    effect = "The change takes effect, at the cost of one more trace each time this line runs."
+    effect = _TRACES_AGAIN
     in_callback = store and (syntax.frame_of(store).function or "").startswith("on_")
     optimizers = _optimizers(program, function, probe) if thawed and not by_keras else []
     if thawed and (optimizers or by_keras):
@@ -355,8 +356,8 @@ def _renew_inner(
     assert inner
     defined = syntax.function_at(inner.definition)
     wrapper = tracing.find_wrapper(patch, defined)
-    # Keras traces its steps, but does not have AutoGraph convert them.
     assert defined
+    # Keras traces its steps, but does not have AutoGraph convert them.
     blocks = syntax.find([defined, *calls.reachable(patch.program, defined)], ast.stmt)
     tests = (getattr(block, "test", None) or getattr(block, "iter", None) for block in blocks)
     needs_autograph = any(types.is_tensor(patch.program, test) for test in tests)
@@ -373,8 +374,7 @@ def _renew_inner(
     calling = fresh_trace.calling_statement(change.called_from[0])
     lines = fresh_trace.new_function(patch, inner.spelling, inner.definition, calling)
     fresh_trace.insert(patch, calling, store, lines)
-    effect = "The change takes effect, at the cost of one more trace each time this line runs."
-    return patch.fix(f"Trace `{inner.name}` again after the change", effect)
+    return patch.fix(f"Trace `{inner.name}` again after the change", _TRACES_AGAIN)
 
 
 def _optimizers(program: Program, function: Function, probe: Probe) -> list[str]:

@@ -142,7 +142,7 @@ def _finding(
     former: Former | None,
     function: Function,
     severity: Severity,
-    goal: Goal,
+    goal: Goal | None,
     failure: Failure | None = None,
 ) -> Finding:
     why, story = "A tensor is never the same object as a Python value.", []
@@ -256,7 +256,7 @@ def _judge_type(
     if isinstance(raised, ast.Raise | ast.Assert) and syntax.contains(
         syntax.statement_of(test), raised
     ):
-        yield _finding(test, subject, former, function, "error", lambda: None, failure)
+        yield _finding(test, subject, former, function, "error", None, failure)
     elif (both := _arms(test)) and _differ(program, *both):
         yield _finding(test, subject, former, function, "warning", goal)
 

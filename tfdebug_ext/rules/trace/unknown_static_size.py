@@ -72,12 +72,8 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
     program = program_of(trace, probe)
     for failed in scenes(trace, probe, _NONE):
         for scene in failed.outward():
-            fed = [
-                p
-                for s in dataflow.backward_slice(program, scene.statement)
-                for p in syntax.header(s)
-            ]
-            reads = [read for read in sizes.reads(program, fed) if _is_open(scene, read)]
+            code = dataflow.feeding(program, scene.statement)
+            reads = [read for read in sizes.reads(program, code) if _is_open(scene, read)]
             if reads and scene.frame.function:
                 yield scene.finding(
                     "unknown-static-size",

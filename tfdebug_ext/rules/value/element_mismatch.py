@@ -49,7 +49,7 @@ from tfdebug_ext.model.words import count
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.refusal import Refusal
 from tfdebug_ext.rules.support import declared, operands
-from tfdebug_ext.rules.support.operands import Case
+from tfdebug_ext.rules.support.operands import Case, Sizes
 
 RULE = "element-mismatch"
 _YIELDED = re.compile(r"yielded an element of shape \((.*?)\) where an element of shape \((.*?)\)")
@@ -98,7 +98,7 @@ def _pass_items(case: Case, given: ast.expr, function: syntax.Function) -> Fix |
     readers = [syntax.parent(use) for use in dataflow.uses(case.program, parameter)]
     is_unpacked = any(isinstance(r, ast.Assign) and syntax.targets(r)[1:] for r in readers)
     indices = [syntax.literal(r.slice) for r in readers if isinstance(r, ast.Subscript)]
-    if is_unpacked or (len(indices) == len(readers) and {0, 1} <= set(map(hash, indices))):
+    if is_unpacked or (len(indices) == len(readers) and 0 in indices and 1 in indices):
         patch.replace(given, f"lambda *items: {patch.operand(given)}(items)")
         return patch.fix("Pass the whole tuple", "The function takes it apart, as it does now.")
     if (
@@ -148,7 +148,7 @@ def _generator(case: Case) -> Finding:
     )
 
 
-def _declaring(case: Case, call: ast.Call | None, told: tuple[int | None, ...]) -> ast.expr | None:
+def _declaring(case: Case, call: ast.Call | None, told: Sizes) -> ast.expr | None:
     """Returns the one tuple or list among the call's arguments that spells this shape."""
     given = [*call.args[1:], *(keyword.value for keyword in call.keywords)] if call else []
     parts = syntax.walk([dataflow.expression_for(case.program, each) for each in given])

@@ -55,10 +55,9 @@ from tfdebug_ext.refactor.refusal import Refusal
 from tfdebug_ext.rules.support import fed, layer_edits, operands
 from tfdebug_ext.rules.support.goals import Goal
 from tfdebug_ext.rules.support.layer_edits import NEW_WEIGHTS
-from tfdebug_ext.rules.support.operands import Case, fit, spelled
+from tfdebug_ext.rules.support.operands import Case, Sizes, fit, spelled
 
 RULE = "input-mismatch"
-Sizes = tuple[int | None, ...]
 
 
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:

@@ -53,10 +53,9 @@ from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.refusal import Refusal
 from tfdebug_ext.rules.support import declared, fed, layer_edits, operands
 from tfdebug_ext.rules.support.goals import Goal
-from tfdebug_ext.rules.support.operands import Case, spelled
+from tfdebug_ext.rules.support.operands import Case, Sizes, spelled
 
 RULE = "layer-mismatch"
-Sizes = tuple[int | None, ...]
 _TOO_SMALL = re.compile("negative|zero or|<= 0", re.I)
 
 

@@ -110,8 +110,8 @@ def _sides(case: Case) -> tuple[_Side, _Side] | None:
     if clash.node is None:  # A library's function need not have met these two in an op.
         found = [each for each in found if all(str(size) in clash.message for size in each[3])]
     told = [each for each in found if said and each[3] == (int(said[1]), int(said[2]))]
-    if not found or ("concat" in name and found[1:] and not told):
-        found = found[-1:] if "concat" in name else found
+    if "concat" in name:
+        found = found[-1:]
     for other, a, b, (first, second) in (told or found)[:1]:
         own, theirs = clash.operands[0], clash.operands[other]
         return (
@@ -304,7 +304,7 @@ def _drop_remainder(case: Case, call: ast.Call) -> Fix:
 def _reshape(case: Case) -> Finding:
     given, call = case.clash.operands[0], case.written.node
     shape, name = given.shape or (), case.name(0)
-    asked = next((a for a in getattr(call, "args", [])[1:2]), None)
+    asked = next(iter(getattr(call, "args", [])[1:]), None)
     asked = asked or getattr(
         isinstance(call, ast.Call) and syntax.keyword(call, "shape"), "value", None
     )

@@ -83,6 +83,12 @@ def _finding(case: Case, scores: Tensor, maker: Maker) -> Finding:
     is_own = maker.declared and maker.declared.setting("activation") == "softmax"
     written = None if is_own or case.clash.kind == "loss" else _softmax_call(case)
     subject = operands.subject(maker, case.probe)
+    has_steps = len(scores.shape or ()) == 3
+    goal = (
+        partial(_over_steps, case, written)
+        if has_steps
+        else partial(_sigmoid, case, maker, written)
+    )
     finding = case.finding(
         "single-softmax",
         f"a softmax over the single unit of {subject} is always 1",
@@ -90,9 +96,7 @@ def _finding(case: Case, scores: Tensor, maker: Maker) -> Finding:
         "does not depend on the weights or on the data.",
         at=written or operands.place_of(maker, case.probe),
         shapes=[operands.row("the scores", scores, -1)],
-        goals=[
-            partial(_over_steps if len(scores.shape or ()) == 3 else _sigmoid, case, maker, written)
-        ],
+        goals=[goal],
     )
     return replace(finding, severity="warning")
 
@@ -106,7 +110,7 @@ def _softmax_call(case: Case) -> ast.Call | None:
     return call if isinstance(call, ast.Call) and syntax.last_name(call.func) == "softmax" else None
 
 
-def _over_steps(case: Case, maker: Maker, call: ast.Call | None) -> Fix:
+def _over_steps(case: Case, call: ast.Call | None) -> Fix:
     if call is None or (syntax.last_name(call.func) or "").lower() != "softmax":
         raise Refusal(
             "this softmax has no `axis`", "Follow the layer with `Softmax(axis=1)` instead."

@@ -39,7 +39,6 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 
 from tfdebug_ext.analysis import arguments, dataflow, symbols, syntax, types
@@ -63,15 +62,15 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
     for scene in scenes(trace, probe, r"Tensor"):
         for call in reversed(scene.find(ast.Call)):
             if sizes := _tensor_sizes(scene.program, call):
-                finding = scene.finding(
+                yield scene.finding(
                     "tensor-in-static-shape",
                     f"{syntax.brief(sizes[0])} is a tensor, and a static shape takes only numbers",
                     "A static shape is fixed while the function is traced, when a tensor has no "
                     "value yet. The rank can be stated, with `None` for each such size.",
                     at=sizes[0],
                     goals=[partial(_leave_open, scene.program, call, sizes)],
+                    family="value",
                 )
-                yield replace(finding, family="value")
                 break
 
 

@@ -48,7 +48,7 @@ from tfdebug_ext.refactor import replace_call
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.refusal import Refusal
 from tfdebug_ext.rules.support import declared, fed, operands
-from tfdebug_ext.rules.support.operands import Case
+from tfdebug_ext.rules.support.operands import Case, Sizes
 
 _UNEVEN = re.compile(
     r"Cannot (?:batch tensors with different shapes in component (\d+)|add tensor to the batch)"
@@ -72,7 +72,7 @@ def _finding(
     stages: tuple[Stage, ...],
     after: Stage | None,
     part: int,
-    shapes: list[tuple[int | None, ...]],
+    shapes: list[Sizes],
 ) -> Finding:
     call, elements = fed.stage_call(stages[0]), stages[1]
 
@@ -119,7 +119,7 @@ def _even_out(
     call: ast.Call | None,
     elements: Stage,
     part: int,
-    shapes: list[tuple[int | None, ...]],
+    shapes: list[Sizes],
 ) -> Fix:
     if call is None or not isinstance(call.func, ast.Attribute):
         raise Refusal("the batching is not a line of yours")

@@ -55,6 +55,7 @@ from tfdebug_ext.model.source import Frame
 from tfdebug_ext.model.trace import Trace
 from tfdebug_ext.refactor import indexing
 from tfdebug_ext.refactor.patch import Patch
+from tfdebug_ext.rules.support.common import input_values
 from tfdebug_ext.rules.support.compilations import Compilation, compilations
 from tfdebug_ext.rules.support.goals import first, offer, program_of
 from tfdebug_ext.rules.support.op_places import place_of
@@ -83,11 +84,9 @@ def _suspects(graph: Graph) -> Iterator[tuple[Node, str]]:
 
 
 def _from_the_back(ref: NodeRef, compilation: Compilation, probe: Probe) -> bool:
-    node = compilation.graph.node(ref)
-    if node.op != "StridedSlice":
-        return False
-    begin = probe.values(compilation.function.key, NodeRef(ref.graph, node.inputs[1].node))
-    shape = compilation.graph.parts[ref.graph].by_name[node.inputs[0].node].outputs[0].shape
+    """Does a `StridedSlice` begin at a negative index of an axis whose size is not known?"""
+    begin = input_values(compilation.function, ref, 1, probe)
+    shape = compilation.graph.input_type(ref, 0).shape
     starts = begin[0] if begin and isinstance(begin[0], list) else []
     return any(start < 0 and size is None for start, size in zip(starts, shape or (), strict=False))
 

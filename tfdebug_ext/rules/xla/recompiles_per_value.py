@@ -96,11 +96,12 @@ def _sized_by(graph: Graph, sources: set[str]) -> Iterator[NodeRef]:
 def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
     for compilation in compilations(trace, probe):
         function = compilation.function
-        if not function.compiled or not function.ran or function.calls < MIN_VALUES:
+        is_plainly_compiled = function.compiled and not function.bucketed
+        if not is_plainly_compiled or not function.ran or function.calls < MIN_VALUES:
             continue
         for index, argument in enumerate(function.arguments):
             nodes = list(_sized_by(compilation.graph, {argument.placeholder}))
-            if not nodes or function.bucketed:
+            if not nodes:
                 continue
             values = probe.argument_values(function.key, index)
             if values.distinct < MIN_VALUES or not probe.compiles_per_value(function.key, index):

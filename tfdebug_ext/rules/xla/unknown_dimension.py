@@ -112,7 +112,7 @@ def _open_inputs(function: Function, trace: Trace, probe: Probe) -> Finding:
     results = [
         i for i, p in enumerate(graph.outputs) if _is_open(graph.by_name[p.node].outputs[p.slot])
     ]
-    wrapper = switches.wrapper_at(program_of(trace, probe), function.definition, compiled=False)
+    wrapper = switches.wrapper_at(program_of(trace, probe), function.definition)
     goal = partial(_fixed_signature, function, types, trace, probe)
     recurs = any(c.function == function.key and c.layer.stock_rnn for c in trace.layer_calls)
     finding = Finding(

@@ -120,9 +120,8 @@ def _finding(
         labels = {a.placeholder: a.label for a in function.arguments if graph.key == function.key}
         subject = "the string argument " + listing(f"`{labels.get(n.name, n.name)}`" for n in nodes)
         lacking, location = "string arguments", (probe.definition(graph.key) or frame).location()
-    else:
-        if dtype and not origin.gradient:
-            subject += f" on {dtype}"
+    elif dtype and not origin.gradient:
+        subject += f" on {dtype}"
     explanation = f"{compilation.why}, and XLA has no kernel for {lacking}."
     confirmed = [blocker for blocker in blockers if blocker in compilation.blockers]
     if not confirmed:
