@@ -37,7 +37,8 @@ result = generate(tf.constant([1]))
 ## Fix safety
 
 `safe`: a loop of up to 64 passes, whose count is a Python number and which has no `break`, is
-unrolled. Any other loop moves outside XLA, as under `unsupported-op`.
+unrolled. That is `review` where the loop reads its counter, or its Python has an effect. Any other
+loop moves outside XLA, as under `unsupported-op`.
 
 ## By hand
 

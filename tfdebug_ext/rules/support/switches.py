@@ -1,4 +1,4 @@
-"""Finds, and turns off, the places where the user switched XLA on."""
+"""Finds the user's `tf.function` or `compile`, and turns XLA off where they switched it on."""
 
 from __future__ import annotations
 

@@ -42,8 +42,9 @@ result = tf.function(lambda x: net(x))(tf.ones((2, 3)))
 ## Fix safety
 
 `review`: the object is made once, so its weights last from call to call, and can learn. A variable
-that only served as a running total becomes a plain tensor. An optimizer is built before the call.
-A metric is reset in each call. There is no fix where two calls of a helper would share weights.
+that only served as a running total becomes a plain tensor. A metric is reset in each call. There is
+no fix where two calls of a helper would share weights. An optimizer is built before the call,
+which is `safe`.
 
 ## By hand
 

@@ -5,6 +5,7 @@ step after or before the `with` block, a tensor that is not watched, or an op wi
 such as `tf.argsort`, rounding, a comparison or a cast to integers, in a Keras loss or layer too.
 Weights that the loss simply does not use are no alarm, unless the step fails. Eager code is
 examined, for `.numpy()` as well, when an optimizer says "No gradients provided for any variable".
+A tape that is asked for a second gradient, and is not persistent, is covered too.
 
 ## Broken
 
@@ -46,7 +47,8 @@ result = step()
 
 `review`: the tape records the missing steps, or watches the tensor, so there is a gradient where
 there was none. Rounding gets the straight-through estimator, which keeps its values and passes the
-gradient on unchanged. Other ops without a gradient have no fix.
+gradient on unchanged. Other ops without a gradient have no fix. A tape that is used up is made
+persistent, which is `safe`.
 
 ## By hand
 

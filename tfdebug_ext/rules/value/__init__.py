@@ -1,1 +1,1 @@
-"""Values that are silently wrong."""
+"""Shapes, dtypes, labels and data that do not fit, whether that raises or not."""

@@ -1,6 +1,6 @@
 """A cross-entropy takes probabilities, and the model ends in a `Dense` with no activation.
 
-Keras clips them to between 0 and 1, so most outputs get no gradient, and nothing raises.
+Keras clips its outputs to between 0 and 1, so most of them get no gradient, and nothing raises.
 
 ## Broken
 

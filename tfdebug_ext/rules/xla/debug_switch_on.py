@@ -139,7 +139,7 @@ def _turn_off(program: Program, switch: _Switch, calls: list[ast.Call], way: Sta
     def off(at: ast.AST) -> str:
         return f"{patch.tf(at)}.{switch.module}.disable_{switch.name}()"
 
-    # A line that is not in the checked cell, and not a statement of its own, does not run again.
+    # Only a call in the checked cell, or at the top of another, is sure to run again.
     near = [call for call in calls if syntax.root(call) is syntax.root(start)]
     plain = [c for c in calls if isinstance(syntax.parent(syntax.statement_of(c)), ast.Module)]
     for call in dict.fromkeys([*near, *plain]):
