@@ -25,6 +25,12 @@ def test_where_an_import_goes(text, expected):
     cells.gives(expected)
 
 
+def test_a_generator_leaves_its_call_the_parentheses():
+    cells = Cells("y = []\nprint(x for x in y)")
+    cells.patch.replace(cells.node("(x for x in y)"), "y")
+    cells.gives("y = []\nprint(y)")
+
+
 def test_an_import_never_lands_between_a_new_decorator_and_its_function():
     cells = Cells("@old\ndef f(): ...")
     function = cells.node("def f")

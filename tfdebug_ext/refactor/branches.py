@@ -184,7 +184,7 @@ class _Cond(_Writer):
         yes, no = self._arm(choice.yes, "if_true", lines), self._arm(choice.no, "if_false", lines)
         if self.in_python(choice):
             yes, no = (f"{f}()" if f.isidentifier() else f[len("lambda: ") :] for f in (yes, no))
-            return f"({yes} if {self.patch.operand(choice.test)} else {no})"
+            return f"({self.patch.grouped(yes)} if {self.patch.operand(choice.test)} else {no})"
         return f"{self.tf}.cond({self.test(choice)}, {yes}, {no})"
 
     def _arm(self, arm: Arm, stem: str, lines: list[str]) -> str:
@@ -267,7 +267,8 @@ class _Where(_Writer):
             arms = [self._arm(arm, dict(names), taken, "") for arm in (choice.yes, choice.no)]
             if len(self.lines) > count:
                 raise Refusal(f"{self.label} tests both tensors and Python values")
-            return [f"({a} if {test} else {b})" for a, b in zip(*arms, strict=True)]
+            pairs = zip(*arms, strict=True)
+            return [f"({self.patch.grouped(a)} if {test} else {b})" for a, b in pairs]
         test = self.test(choice)
         is_plain = isinstance(choice.test, ast.Name) and choice.case is None
         if (self.guarded or len(self.results) > 1) and not is_plain:

@@ -8,6 +8,7 @@ from itertools import pairwise
 from tfdebug_ext.analysis import arguments, effects, symbols, syntax, types
 from tfdebug_ext.analysis.program import Program
 from tfdebug_ext.model.python import TENSORS
+from tfdebug_ext.refactor.editor import TESTS
 from tfdebug_ext.refactor.patch import Patch
 from tfdebug_ext.refactor.refusal import Refusal
 
@@ -35,8 +36,8 @@ def as_tensor(patch: Patch, test: ast.expr) -> str:
         repeatable = all(effects.is_pure(program, middle) for middle in test.comparators[:-1])
         if not repeatable or not all(type(op) in _RELATIONS for op in test.ops):
             raise Refusal(f"{syntax.brief(test)} cannot be split into single comparisons")
-        sides = pairwise(map(patch.quote, (test.left, *test.comparators)))
-        pairs = zip(sides, test.ops, strict=True)
+        sides = (patch.grouped(patch.quote(side), *TESTS) for side in syntax.header(test))
+        pairs = zip(pairwise(sides), test.ops, strict=True)
         return " & ".join(f"({a} {_RELATIONS[type(op)]} {b})" for (a, b), op in pairs)
     value, called = (
         types.value_of(program, test),
@@ -58,7 +59,8 @@ def _joined(patch: Patch, test: ast.BoolOp) -> str:
         text = (" & " if both else " | ").join(f"({part})" for part in parts)
         patch.caveat(f"All parts of {syntax.brief(test)} are computed, even once it is decided.")
     if own and both:
-        return f"{text} if {' and '.join(map(patch.operand, own))} else {tf}.constant(False)"
+        known = " and ".join(map(patch.operand, own))
+        return f"{patch.grouped(text)} if {known} else {tf}.constant(False)"
     if own:
         return f"{tf}.constant(True) if {' or '.join(map(patch.operand, own))} else {text}"
     return text

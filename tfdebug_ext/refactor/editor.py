@@ -24,6 +24,7 @@ _ATOMS = (
     *(ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.Constant, ast.JoinedStr, ast.List),
     *(ast.Dict, ast.Set, ast.Tuple, ast.ListComp, ast.DictComp, ast.SetComp, ast.GeneratorExp),
 )
+TESTS = (ast.Compare, ast.BoolOp)
 _FAR = 10**6
 """The order of the two halves of a wrapper, beyond that of any inserted line."""
 
@@ -90,6 +91,14 @@ class Editor:
         mark = self.quote(node)
         return mark if isinstance(node, _ATOMS) or mark.startswith("(") else f"({mark})"
 
+    def grouped(self, text: str, *kinds: type[ast.expr]) -> str:
+        """Returns new text in parentheses if it is a conditional, a lambda or of these kinds."""
+        is_quotation = _QUOTATION.fullmatch(text)
+        made = _parsed(self._filled(text) if is_quotation else _QUOTATION.sub("_", text))
+        is_bare = made is not None and (made.lineno, made.col_offset) == (1, 0)
+        is_loose = isinstance(made, (ast.IfExp, ast.Lambda, *kinds))
+        return f"({text})" if is_bare and is_loose else text
+
     def lines(self, statements: Statements) -> str:
         """Returns a stand-in for whole statements and their comments, to be given as one line."""
         run = self._separated(statements)
@@ -110,14 +119,15 @@ class Editor:
         tight = isinstance(outer, ast.BinOp | ast.UnaryOp | ast.Attribute)
         tight |= bool(syntax.call_of(node))
         tight |= isinstance(outer, ast.Subscript) and outer.value is node
-        if isinstance(node, _ATOMS) and (made := _parsed(_QUOTATION.sub("_", text))):
-            loose = isinstance(made, ast.IfExp | ast.Lambda | ast.Compare | ast.BoolOp)
-            if not isinstance(made, _ATOMS) and (
-                tight or (loose and isinstance(outer, ast.Compare))
-            ):
-                text = f"({text})"
-        elif isinstance(node, ast.GeneratorExp) and syntax.span(node)[1] == _end_of_call(node):
+        if isinstance(node, ast.GeneratorExp) and syntax.span(node)[1] == _end_of_call(node):
             text = f"({text})"  # Its parentheses are the call's.
+        elif isinstance(node, _ATOMS):
+            if tight:
+                text = self.grouped(text, *TESTS, ast.BinOp, ast.UnaryOp)
+            elif isinstance(outer, ast.Compare):
+                text = self.grouped(text, *TESTS)
+            elif isinstance(outer, ast.BoolOp | ast.IfExp | ast.comprehension):
+                text = self.grouped(text, ast.BoolOp)
         self._add((node,), *syntax.span(node), text)
 
     def wrap(self, node: Placed, before: str, after: str) -> None:
