@@ -188,6 +188,21 @@ def _read(patch: Patch, draw: Draw, call: ast.Call, dtype: str) -> _Call:
         value = types.value_of(program, nodes["a"])
         if not value or not (value.dtype or (value.item and value.item.kind in NUMBERS)):
             raise Refusal(f"{syntax.brief(call)} does not choose among numbers")
-    texts = {name: syntax.text(node) for name, node in nodes.items()}
+    _require_own_draws(program, draw.name, nodes)
+    texts = {name: patch.grouped(syntax.text(node), ast.BoolOp) for name, node in nodes.items()}
     shape = _shape(patch, nodes.get("size"))
     return _Call(tf, texts, shape, dtype, lambda name: _is_count(program, nodes[name]))
+
+
+def _require_own_draws(program: Program, name: str, nodes: Mapping[str, ast.expr]) -> None:
+    """Refuses an array of parameters where the op would not make one draw for each of them.
+
+    `gamma` and `poisson` add the array's axes to the size. The others broadcast to the size.
+    """
+    is_sized = "size" in nodes and not syntax.is_none(nodes["size"])
+    adds_axes = name in ("exponential", "poisson", "beta", "betavariate")
+    if name in ("choice", "permutation") or is_sized != adds_axes:
+        return
+    for parameter, node in nodes.items():
+        if parameter != "size" and (value := types.value_of(program, node)) and value.shape:
+            raise Refusal(f"the op would not draw once for each element of {syntax.brief(node)}")

@@ -95,16 +95,15 @@ def to_scatter(patch: Patch, target: ast.Subscript) -> None:
     """Turns `x[i] = v` into an op that makes a changed copy, and binds `x` to that."""
     statement, name, tf = syntax.statement_of(target), syntax.text(target.value), patch.tf(target)
     verbs = {type(None): "update", ast.Add: "add", ast.Sub: "sub"}
-    verb, mask = (
-        verbs.get(type(getattr(statement, "op", None))),
-        types.value_of(patch.program, target.slice),
-    )
+    verb = verbs.get(type(getattr(statement, "op", None)))
+    index = types.value_of(patch.program, target.slice)
+    is_mask = index is not None and index.dtype == "bool"
     is_plain = syntax.targets(statement) == [target] and syntax.parent(target) is statement
     is_cut = any(isinstance(index, ast.Slice) for index in _indices(target))
     if not (verb and is_plain and name.isidentifier()):
         raise Refusal(f"no single op makes the change to {syntax.brief(target)}")
     value = patch.quote(syntax.header(statement)[-1])
-    if is_cut:
+    if is_cut or (is_mask and not (verb == "update" and _selects(patch.program, target))):
         places, flat = patch.fresh("places", target), patch.fresh("flat", target)
         numbered = f"{tf}.reshape({tf}.range({tf}.size({name})), {tf}.shape({name}))"
         spread = f"{tf}.broadcast_to({tf}.cast({value}, {name}.dtype), {tf}.shape({places}))"
@@ -117,7 +116,7 @@ def to_scatter(patch: Patch, target: ast.Subscript) -> None:
             f"{name} = {tf}.reshape({flat}, {tf}.shape({name}))",
         )
         return
-    if verb == "update" and mask and mask.dtype == "bool":
+    if is_mask:
         text = f"{tf}.where({patch.quote(target.slice)}, {tf}.cast({value}, {name}.dtype), {name})"
     else:
         spelled = (
@@ -128,3 +127,15 @@ def to_scatter(patch: Patch, target: ast.Subscript) -> None:
         )
         text = f"{tf}.tensor_scatter_nd_{verb}({name}, [[{', '.join(spelled)}]], [{value}])"
     patch.replace(statement, f"{name} = {text}")
+
+
+def _selects(program: Program, target: ast.Subscript) -> bool:
+    """Does `tf.where` do `x[mask] = value`? Not for a mask of rows, nor for selected values."""
+    statement = syntax.statement_of(target)
+    if any(syntax.same(part, target.slice) for part in syntax.walk(syntax.header(statement)[-1])):
+        return False
+    whole, mask = (types.value_of(program, part) for part in (target.value, target.slice))
+    made = (kind for op in types.ops_of(program, statement) for kind in op.outputs)
+    shapes = [kind.shape for kind in made if kind.dtype == "bool"][-1:]
+    shape = (mask and mask.shape) or next(iter(shapes), None)
+    return not (shape and whole and whole.shape) or len(shape) == len(whole.shape)

@@ -87,6 +87,7 @@ def _comprehension(patch: Patch, node: ast.ListComp | ast.GeneratorExp, rows: Va
         node.generators[1:]
         or (paired and clause.ifs)
         or (user in ("tf.stack", "tf.concat") and not joined)
+        or (isinstance(node, ast.GeneratorExp) and alone and not user)
     ):
         raise Refusal(f"no single op does what {syntax.brief(call or node)} does")
     for effect in effects.effects(program, node, "write", "draw", "create"):
@@ -97,7 +98,8 @@ def _comprehension(patch: Patch, node: ast.ListComp | ast.GeneratorExp, rows: Va
     elif paired:
         parts = list(map(patch.quote, sources))
         if maker == "enumerate":
-            parts.insert(0, f"{tf}.range({tf}.shape({parts[0]})[0])")
+            starts = (f" + {patch.operand(start)}" for start in syntax.header(clause.iter)[2:])
+            parts.insert(0, f"{tf}.range({tf}.shape({parts[0]})[0]){''.join(starts)}")
         elements = f"({', '.join(parts)})"
 
     def function(body: ast.expr) -> str:

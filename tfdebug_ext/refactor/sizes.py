@@ -69,7 +69,7 @@ def make_dynamic(promotion: Promotion, read: SizeRead, is_unknown: Callable[[int
         part = getattr(read.node, "slice", None)
         start = syntax.literal(part.lower) if isinstance(part, ast.Slice) and part.lower else 0
         for axis, target in enumerate(outer.targets[0].elts, start or 0):
-            if not isinstance(target, ast.Name) or start is None:
+            if not isinstance(target, ast.Name) or start is None or getattr(part, "step", None):
                 raise Refusal(f"line {outer.lineno} takes the shape apart in an unusual way")
             if is_unknown(axis) and target.id != "_":
                 patch.replace(target, "_")

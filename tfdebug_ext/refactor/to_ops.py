@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import json
 from collections.abc import Iterable
+from itertools import chain
 
 from tfdebug_ext.analysis import calls, scopes, symbols, syntax, types
 from tfdebug_ext.analysis.program import Program
@@ -70,7 +71,8 @@ def translate(patch: Patch, statement: ast.stmt) -> None:
 def _print(patch: Patch, call: ast.Call) -> None:
     """`tf.print` prints on every call, but takes no format."""
     parts = []
-    for node in (piece for given in call.args for piece in getattr(given, "values", [given])):
+    pieces = (given.values if isinstance(given, ast.JoinedStr) else [given] for given in call.args)
+    for node in chain.from_iterable(pieces):
         node = node.value if isinstance(node, ast.FormattedValue) else node
         if isinstance(words := syntax.literal(node), str):
             if words.strip():

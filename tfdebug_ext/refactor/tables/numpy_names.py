@@ -44,9 +44,12 @@ _NAMES = {
 }
 _FLATTENS = ("argmax", "argmin", "cumsum", "cumprod")
 _FLOATING = ("mean", "std", "var", "sqrt", "exp", "log", "norm")
+_TOTALS = ("sum", "prod", "cumsum", "cumprod")
+_NARROW = ("bool", "int8", "uint8", "int16", "uint16")
+"""NumPy widens these for a total, where an op would wrap around."""
 _KEYWORDS = ("axis", "keepdims", "dtype")
 _METHODS = (*_REDUCTIONS.split(), "std", "var", "clip", "squeeze")
-_COUNTS = {"log": 1, "round": 1, "norm": 1, "where": 3, "clip": 3, "tile": 2, "dot": 2}
+_COUNTS = {"log": 1, "round": 1, "norm": 1, "trace": 1, "where": 3, "clip": 3, "tile": 2, "dot": 2}
 """With other numbers of arguments, these do what their ops do not."""
 _OPERANDS = ("a", "x", "A", "arrays", "m")
 METHODS = (*_METHODS, "astype", "reshape", "flatten", "ravel")
@@ -74,15 +77,21 @@ def translate(patch: Patch, call: ast.Call) -> bool:
         and len(given) == _COUNTS.get(name, len(given))
     ):
         return False
-    if reduces and (len(given) > 2 or "dtype" in options):
+    if (reduces or name in (*_FLATTENS, "eye")) and len(given) > 2:
         return False
-    first, value = given[0], types.value_of(program, given[0])
+    if reduces and "dtype" in options:
+        return False
+    # To NumPy, `axis=None` means flattened. Of the ops, only the reductions agree.
+    if not reduces and any(syntax.is_none(keyword.value) for keyword in call.keywords):
+        return False
+    last = types.value_of(program, given[-1])
+    if name in ("dot", "trace") and last and len(last.shape or ()) > 2:
+        return False  # The ops take other axes.
+    first = given[0]
     has_axis = len(given) > 1 or "axis" in options
     if name == "tile":
-        _pad_multiples(patch, given[1], value)
-    kind = value.dtype if value and value.kind in TENSORS and value.dtype else "float"
-    if "float" not in kind and (name in _FLOATING or (name, kind) == ("sum", "bool")):
-        patch.wrap(first, f"{tf}.cast(", f", {tf}.{types.float_dtype(program, call)})")
+        _pad_multiples(patch, given[1], types.value_of(program, first))
+    _promote(patch, name, first)
     if name in _FLATTENS and not has_axis:
         patch.wrap(first, f"{tf}.reshape(", ", [-1])")
     if name == "concatenate" and not has_axis:
@@ -98,6 +107,15 @@ def translate(patch: Patch, call: ast.Call) -> bool:
         patch.replace(keyword, patch.quote(keyword.value))
     patch.replace(call.func, f"{tf}.{_NAMES[name]}")
     return True
+
+
+def _promote(patch: Patch, name: str, operand: ast.expr) -> None:
+    """Casts whole numbers to floats where NumPy's result would not fit their own dtype."""
+    value, tf = types.value_of(patch.program, operand), patch.tf(operand)
+    kind = value.dtype if value and value.kind in TENSORS else None
+    is_whole = kind is not None and (kind == "bool" or "int" in kind)
+    if (is_whole and name in _FLOATING) or (kind in _NARROW and name in _TOTALS):
+        patch.wrap(operand, f"{tf}.cast(", f", {tf}.{types.float_dtype(patch.program, operand)})")
 
 
 def _pad_multiples(patch: Patch, multiples: ast.expr, tiled: Value | None) -> None:
@@ -124,6 +142,7 @@ def method(patch: Patch, call: ast.Call) -> None:
     elif name in ("flatten", "ravel") and not rest:
         name, rest = "reshape", ["[-1]"]
     elif name in _METHODS:
+        _promote(patch, name, call.func.value)
         name = _NAMES[name]
     else:
         raise Refusal(f"no op does the same as {syntax.brief(call)}")
