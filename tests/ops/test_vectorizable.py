@@ -15,10 +15,10 @@ def test_the_pixels_are_those_of_tensorflow(method, antialias):
         np.testing.assert_allclose(ours, want, atol=1e-5)
 
 
-@pytest.mark.parametrize("mode", ["REFLECT", "SYMMETRIC"])
+@pytest.mark.parametrize("mode", ["REFLECT", "SYMMETRIC", "CONSTANT", "constant"])
 def test_the_padding_is_that_of_tensorflow(mode):
     values, paddings = tf.random.stateless_normal((3, 2, 4), (1, 2)), [[1, 2], [0, 0], [0, 3]]
     unknown = [tf.TensorSpec([None] * 3), tf.TensorSpec([3, 2], tf.int32)]
     traced = tf.function(lambda x, p: pad_by_gather(x, p, mode), input_signature=unknown)
-    for ours in (pad_by_gather(values, paddings, mode), traced(values, paddings)):
+    for ours in (pad_by_gather(values, paddings, mode, name="pad"), traced(values, paddings)):
         np.testing.assert_array_equal(ours, tf.pad(values, paddings, mode))

@@ -7,9 +7,14 @@ from typing import Any
 import tensorflow as tf
 
 
-def pad_by_gather(tensor: Any, paddings: Any, mode: str) -> Any:
-    """`tf.pad` with the mode "REFLECT" or "SYMMETRIC", for a tensor of known rank."""
-    with tf.name_scope("pad_by_gather"):
+def pad_by_gather(tensor: Any, paddings: Any, mode: str, *, name: str | None = None) -> Any:
+    """`tf.pad` with the mode "REFLECT" or "SYMMETRIC", for a tensor of known rank.
+
+    Other callers of a fixed line may ask for "CONSTANT", which is left to the original.
+    """
+    if mode.upper() == "CONSTANT":
+        return tf.pad(tensor, paddings, name=name)
+    with tf.name_scope(name or "pad_by_gather"):
         paddings = tf.convert_to_tensor(paddings)
         tensor, known = tf.convert_to_tensor(tensor), tf.get_static_value(paddings)
         for axis, size in enumerate(tensor.shape):
