@@ -63,6 +63,17 @@ def test_a_notebook_runs_as_in_jupyter_but_installs_nothing(tfcheck, tmp_path):
     assert "clean.ipynb: " in ran.err
 
 
+@pytest.mark.parametrize("form", ["text", "html"])
+def test_a_clean_cell_shows_the_values_and_the_profile_that_were_asked_for(tfcheck, tmp_path, form):
+    define = (
+        "import tensorflow as tf\n@tf.function\ndef f(x):\n    doubled = x * 2\n    return doubled"
+    )
+    path = write(tmp_path / "a.ipynb", define, "f(tf.ones(3))")
+    ran = tfcheck(path, "--values", "--profile", "--format", form)
+    assert ran.status == 0
+    assert "float32[3]" in ran.out and "Tracing" in ran.out
+
+
 def test_findings_in_each_format(tfcheck, tmp_path):
     path = write(tmp_path / "a.ipynb", DEFINE, CALL, CALL)
     before, text = path.read_bytes(), tfcheck(path)

@@ -16,7 +16,7 @@ from tfdebug_ext.model.source import split_lines
 from tfdebug_ext.model.words import count
 from tfdebug_ext.notebook.check import met_a_fault
 from tfdebug_ext.repair.files import File, shown
-from tfdebug_ext.views import html, text
+from tfdebug_ext.views import bars, html, listing, text
 from tfdebug_ext.views.wording import verdict
 
 _PAGE = """<!DOCTYPE html>
@@ -30,7 +30,8 @@ _PAGE = """<!DOCTYPE html>
 def _shown(outcome: Outcome) -> Iterator[tuple[str, Report, list[Picture]]]:
     """Of a notebook, only the cells with something to say."""
     for report, pictures in outcome.reports:
-        if report.findings or met_a_fault(report) or report.cell is None:
+        says = report.findings or report.values or report.profile or met_a_fault(report)
+        if says or report.cell is None:
             yield outcome.name + (f", In [{report.cell}]" if report.cell else ""), report, pictures
 
 
@@ -84,6 +85,10 @@ def to_html(outcomes: Sequence[Outcome]) -> str:
             parts.append(html.block(outcome.diff))
         for heading, report, pictures in _shown(outcome):
             parts += [f"<h3>{escape(heading)}</h3>", html.to_html(report, pictures)]
+            if values := report.call_values:
+                parts.append(listing.to_html(values))
+            if report.profile:
+                parts.append(bars.to_html(report.profile))
     return _PAGE.format("\n".join(parts)).encode("ascii", "xmlcharrefreplace").decode()
 
 
