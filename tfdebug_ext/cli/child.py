@@ -129,8 +129,8 @@ def _words(error: BaseException) -> str:
     return " ".join(f"{type(error).__name__}: {error}".removesuffix(": ").split())[:400]
 
 
-def _is_success(error: BaseException | None) -> bool:
-    return error is None or (isinstance(error, SystemExit) and error.code in (0, None))
+def _is_success(error: BaseException) -> bool:
+    return isinstance(error, SystemExit) and error.code in (0, None)
 
 
 def _run_script(job: Job, tell: _Teller) -> None:

@@ -15,7 +15,7 @@ Loop = Callable[[Step, Tensors, Tensors, Tensors], tuple[Tensors, Tensors]]
 
 
 def recur(
-    cell: Cell, inputs: Inputs, all_outputs: bool, loop: Loop | None = None
+    cell: Cell, inputs: Inputs, all_outputs: bool, loop: Loop | None
 ) -> tuple[Tensors, Tensor | None]:
     """Returns the final states and, if `all_outputs`, the first state after each step.
 

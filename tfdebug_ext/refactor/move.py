@@ -46,14 +46,13 @@ def to_top(patch: Patch, node: ast.AST, *lines: str, unless: Collection[str] = (
     patch.insert_before(top, *lines, *([""] if spaced else []))
 
 
-def hoist(patch: Patch, node: ast.expr, stem: str) -> str:
-    """Has an expression evaluated once, at the top of its cell, and returns its new name."""
+def hoist(patch: Patch, node: ast.expr, stem: str) -> None:
+    """Has an expression evaluated once, at the top of its cell, under a new name."""
     for name in varying_reads(node):
         raise Refusal(f"{syntax.brief(node)} is made from `{name.id}`, which may change")
     chosen = patch.fresh(stem, node)
     to_top(patch, node, f"{chosen} = {patch.quote(node)}")
     patch.replace(node, chosen)
-    return chosen
 
 
 def to_init(patch: Patch, owner: ast.ClassDef, *lines: str) -> None:
