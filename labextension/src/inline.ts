@@ -1,11 +1,12 @@
 /** Sets a call's values at the ends of their lines, for as long as the cell has the text that ran. */
 
 import { Extension } from '@codemirror/state';
-import { Decoration, EditorView, ViewPlugin, WidgetType } from '@codemirror/view';
+import { Decoration, EditorView, WidgetType } from '@codemirror/view';
 import { Signal } from '@lumino/signaling';
 
 import { sameText } from './edits';
 import { ValueRow } from './report';
+import { redrawOn } from './underline';
 import { label, Values } from './values';
 
 const MAX_ON_A_LINE = 2;
@@ -66,11 +67,6 @@ export class InlineValues {
 
   /** For the editor of this model. */
   extension(model: object): Extension {
-    const redraw = ViewPlugin.define(view => {
-      const slot = (_: unknown, cell: object) => cell === model && view.dispatch({});
-      this.changed.connect(slot);
-      return { destroy: () => this.changed.disconnect(slot) };
-    });
     const decorations = EditorView.decorations.of(({ state: { doc } }) => {
       const found = this.placed.get(model);
       if (!found || !sameText(found.text, doc.toString())) {
@@ -86,6 +82,6 @@ export class InlineValues {
         });
       return Decoration.set(ends, true);
     });
-    return [redraw, decorations];
+    return [redrawOn(this.changed, model), decorations];
   }
 }

@@ -113,6 +113,11 @@ type Evaluated =
   | { status: 'ok'; data: Record<string, { refused?: string }> }
   | { status: 'error'; ename: string; evalue: string };
 
+/** With such a status, a kernel has lost all that it held. */
+export function hasEnded(status: string): boolean {
+  return ['restarting', 'autorestarting', 'dead'].includes(status);
+}
+
 /** Rejects with an error whose message is meant for the user. */
 export async function ask<K extends keyof Questions>(
   session: ISessionContext,

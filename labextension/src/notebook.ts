@@ -8,7 +8,7 @@ import { IRenderMime } from '@jupyterlab/rendermime';
 import { Signal } from '@lumino/signaling';
 
 import { codeLines, sameText } from './edits';
-import { ask, Standing } from './kernel';
+import { ask, hasEnded, Standing } from './kernel';
 import {
   Finding,
   Location,
@@ -311,7 +311,7 @@ export class Reports {
   }
 
   private followKernel(_: ISessionContext, status: string): void {
-    if (['restarting', 'autorestarting', 'dead'].includes(status)) {
+    if (hasEnded(status)) {
       this.live.forEach((_, run) => this.live.set(run, false));
       this.notice = null;
     }

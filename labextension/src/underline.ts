@@ -57,11 +57,6 @@ export class Underlines {
           const offset = (column: number) => line.from + slicePoints(line.text, 0, column).length;
           return { finding, line, from: offset(location.column), to: offset(location.end_column) };
         });
-    const redraw = ViewPlugin.define(view => {
-      const slot = (_: unknown, cell: object) => cell === model && view.dispatch({});
-      this.changed.connect(slot);
-      return { destroy: () => this.changed.disconnect(slot) };
-    });
     const decorations = EditorView.decorations.of(view => {
       const ranges = placed(view.state.doc).flatMap<Range<Decoration>>((mark, n, all) => {
         if (!mark.finding) {
@@ -83,8 +78,17 @@ export class Underlines {
       const create = () => ({ dom: tooltip(here.map(mark => mark.finding!)) });
       return here.length ? { pos: here[0].from, end: here[0].to, create } : null;
     });
-    return [redraw, decorations, hover];
+    return [redrawOn(this.changed, model), decorations, hover];
   }
+}
+
+/** Has a model's editor draw its decorations again whenever the signal names that model. */
+export function redrawOn<T>(changed: Signal<T, object>, model: object): Extension {
+  return ViewPlugin.define(view => {
+    const slot = (_: unknown, cell: object) => cell === model && view.dispatch({});
+    changed.connect(slot);
+    return { destroy: () => changed.disconnect(slot) };
+  });
 }
 
 function tooltip(findings: Finding[]): HTMLElement {

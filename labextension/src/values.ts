@@ -2,7 +2,7 @@
 
 import { Signal } from '@lumino/signaling';
 
-import { ask, Portrait } from './kernel';
+import { ask, hasEnded, Portrait } from './kernel';
 import type { Reports } from './notebook';
 import { CallValues, readValues, REPORT_MIME, ValueRow, VALUES_MIME } from './report';
 
@@ -29,7 +29,7 @@ export class Values {
       }
     }, reports);
     reports.session.statusChanged.connect((_, status) => {
-      if (['restarting', 'autorestarting', 'dead'].includes(status)) {
+      if (hasEnded(status)) {
         this.show(null);
       }
     }, reports);

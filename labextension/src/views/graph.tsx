@@ -191,8 +191,8 @@ function SearchBox({ explorer }: { explorer: Explorer }): React.ReactElement {
 function Rows({ rows }: { rows: Row[] }): React.ReactElement {
   return (
     <dl>
-      {rows.map(({ name, value, good }) => (
-        <React.Fragment key={name}>
+      {rows.map(({ name, value, good }, n) => (
+        <React.Fragment key={n}>
           <dt className="tfcheck-quiet">{name}</dt>
           <dd aria-label={name} className={good ? 'tfcheck-clean' : 'tfcheck-error'}>
             {good !== null && <Icon name={good ? 'clean' : 'close'} />}
