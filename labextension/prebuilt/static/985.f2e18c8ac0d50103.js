@@ -281,7 +281,6 @@ body[data-jp-theme-light='false'] {
   display: contents;
 }
 
-.tfcheck-plan,
 .tfcheck-shapes {
   overflow-x: auto;
 }
@@ -307,6 +306,7 @@ body[data-jp-theme-light='false'] {
   font-weight: bold;
 }
 
+.tfcheck-plan,
 .tfcheck-story {
   margin: 0;
   padding-left: 20px;
@@ -365,12 +365,12 @@ body[data-jp-theme-light='false'] {
   flex: 1 1 440px;
 }
 
+/* A wide picture scrolls, since its words could not be read if it shrank. */
 .tfcheck-picture {
   margin-top: 6px;
   overflow: auto;
 }
 
-/* A wide picture scrolls, since its words could not be read if it shrank. */
 .tfcheck-picture > div {
   position: relative;
 }
