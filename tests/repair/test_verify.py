@@ -66,6 +66,17 @@ def test_a_wrong_fix_is_caught_by_its_output_or_by_a_tiny_update(nb):
     assert (compared(ran).verdict, compared(ran).detail) == ("different", "`w`, in call 1")
 
 
+def test_half_precision_inside_a_branch_does_not_excuse_a_wrong_fix(nb):
+    cell = """
+        @tf.function
+        def f(x):
+            sign = tf.cond(x[0] > 0, lambda: tf.cast(tf.cast(x, "half") > 0, x.dtype), lambda: x)
+            return sign * x * 0.5
+        out = f(tf.constant([1.0, 2.0]))
+    """
+    assert compared(fix(nb, cell, {"* 0.5": "* 0.503"}, "safe")).verdict == "different"
+
+
 def test_a_model_that_the_cell_builds_again_is_compared_on_the_same_weights(nb):
     cell = """
         net = keras.Sequential([keras.Input((3,)), keras.layers.Dense(3), keras.layers.Dense(3)])

@@ -51,8 +51,6 @@ class Node(NamedTuple):
     outputs: tuple[TensorType, ...]
     stateful: bool = False
     bodies: tuple[Body, ...] = ()
-    device: str = ""
-    """What a `tf.device` around it asked for."""
 
     @property
     def is_loop(self) -> bool:

@@ -157,6 +157,9 @@ class Probe(Protocol):
 
     def origin(self, node: NodeRef) -> Origin: ...
 
+    def device(self, node: NodeRef) -> str:
+        """What a `tf.device` around the op asked for."""
+
     def attribute(self, node: NodeRef, name: str) -> object:
         """An op's attribute, or None."""
 

@@ -90,13 +90,11 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
     for function in trace.samples if on_a_gpu else bound_for_a_gpu(trace, probe):
         moved = {missing.node for missing in probe.missing_kernels(function.key, "gpu")}
         for ref, graph in uncompiled_ops(function, probe):
-            node = graph.node(ref)
-            if (
-                ref in moved
-                or "CPU" in node.device
-                or not (reason := _reason(ref, graph, trace, probe))
-            ):
+            if ref in moved or "CPU" in probe.device(ref):
                 continue
+            if not (reason := _reason(ref, graph, trace, probe)):
+                continue
+            node = graph.node(ref)
             subject, location, _, _ = place_of(ref, function, trace, probe)
             failure = trace.failure_of(function.key)
             met = failure if failure and failure.node == ref and on_a_gpu else None

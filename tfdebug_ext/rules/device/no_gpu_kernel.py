@@ -64,11 +64,11 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
         live = unfolded(graph, [Blocker("kernel", ref, "") for ref in dtypes], pruned=True)
         for ref in [blocker.node for blocker in live if blocker.node][:MAX_OPS]:
             node, place = graph.node(ref), place_of(ref, function, trace, probe)
-            strict = not trace.soft_placement and bool(node.device)
+            strict = not trace.soft_placement and bool(probe.device(ref))
             pinned = strict and pinned_to(program_of(trace, probe), place.origin.stack) == "gpu"
             types = {kind.dtype for kind in node.outputs}
             by_nature = {*types, dtypes[ref]} & _HOST_TYPES or is_host_work(node.op)
-            if not pinned and (node.device or by_nature or node.op == "Placeholder"):
+            if not pinned and (probe.device(ref) or by_nature or node.op == "Placeholder"):
                 continue
             on = f" on {dtypes[ref]}" if dtypes[ref] else ""
             yield Finding(

@@ -98,7 +98,7 @@ def _finding(ops: Sequence[Traced], function: Function, trace: Trace, probe: Pro
 
 def _reason(ref: NodeRef, op: FallenBack, function: Function, trace: Trace, probe: Probe) -> str:
     node = probe.graph(function.key).node(ref)
-    if op.device.partition(":")[0] in node.device:
+    if op.device.partition(":")[0] in probe.device(ref):
         return "A `tf.device` puts it there."
     on_gpu = (trace.device or "").startswith("GPU")
     for missing in probe.missing_kernels(function.key, "gpu") if on_gpu else ():

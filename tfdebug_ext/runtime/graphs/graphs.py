@@ -111,9 +111,7 @@ class Graphs:
                 outputs.append(self._type(tensor))
             inputs = tuple([ports.get(id(tensor)) or _port(tensor) for tensor in op.inputs])
             bodies = tuple(self._bodies(op)) if kind in _BODIES else ()
-            yield _new(
-                Node, (name, kind, inputs, tuple(outputs), op._is_stateful, bodies, op.device)
-            )
+            yield _new(Node, (name, kind, inputs, tuple(outputs), op._is_stateful, bodies))
 
     def _type(self, tensor: Any) -> TensorType:
         """`tensor.shape` and `dtype.name` are slow, and a graph has few types."""
@@ -217,14 +215,20 @@ def kinds_and_names(graph: Any) -> Iterator[tuple[str, str]]:
         yield from ((node.op, node.name) for node in function.cached_definition.node_def)
 
 
+def op_types(graph: Any) -> set[str]:
+    """Returns those in a graph and in the functions that it calls."""
+    called = (function.cached_definition.node_def for function in graph._functions.values())
+    return {op.type for op in graph.get_operations()} | {n.op for nodes in called for n in nodes}
+
+
 def has_random_ops(graph: Any) -> bool:
     """Stateless ones count too."""
-    return any(_draws(kind) for kind, _ in kinds_and_names(graph))
+    return any(map(_draws, op_types(graph)))
 
 
 def multiplies_matrices(graph: Any) -> bool:
     """Has it an op that a GPU may run in TensorFloat-32?"""
-    return any(_PRODUCTS.search(kind) for kind, _ in kinds_and_names(graph))
+    return any(map(_PRODUCTS.search, op_types(graph)))
 
 
 def draws_in(graph: Any) -> list[Any]:

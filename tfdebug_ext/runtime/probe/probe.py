@@ -119,6 +119,9 @@ class LiveProbe:
     def origin(self, node: NodeRef) -> Origin:
         return self.origins.of(self.graphs.op(node))
 
+    def device(self, node: NodeRef) -> str:
+        return str(self.graphs.op(node).device)
+
     def attribute(self, node: NodeRef, name: str) -> object:
         value = attribute(self.graphs.op(node), name)
         if isinstance(value, list) and all(isinstance(item, int) for item in value):

@@ -16,8 +16,8 @@ from tfdebug_ext.runtime.graphs import machine
 from tfdebug_ext.runtime.graphs.graphs import (
     draws_in,
     has_random_ops,
-    kinds_and_names,
     multiplies_matrices,
+    op_types,
 )
 from tfdebug_ext.runtime.objects.values import FUNCTION
 from tfdebug_ext.runtime.record.recorded_calls import RecordedCall, UnfinishedCall, function_name
@@ -190,8 +190,7 @@ class Baseline:
 
 def _calls_cudnn(root: Root) -> bool:
     """Its ops have no CPU kernel."""
-    kinds = (kind for kind, _ in kinds_and_names(root.graph))
-    return bool(root.layers) and any(kind.startswith("CudnnRNN") for kind in kinds)
+    return bool(root.layers) and any(kind.startswith("CudnnRNN") for kind in op_types(root.graph))
 
 
 def _compilations(root: Root, by_value: bool) -> int:
