@@ -11,10 +11,11 @@ from keras.src import backend
 BACKEND: str = backend.backend()
 KerasVariable = backend.Variable
 """The class of a layer's weights. In Keras 3.5, `keras.Variable` is only a subclass of it."""
+OPTIMIZERS = ("BaseOptimizer", "_BaseOptimizer", "OptimizerV2")
 
 
 @lru_cache(maxsize=512)
-def _library_bases(kind: Any) -> frozenset[str]:
+def library_bases(kind: Any) -> frozenset[str]:
     ours = (
         base for base in kind.__mro__ if str(base.__module__).startswith(("keras.", "tf_keras."))
     )
@@ -23,7 +24,7 @@ def _library_bases(kind: Any) -> frozenset[str]:
 
 def is_a(value: Any, *names: str) -> bool:
     """Asks the type alone, since `isinstance` may run a proxy's `__class__`."""
-    return not _library_bases(cast(Any, type(value))).isdisjoint(names)
+    return not library_bases(cast(Any, type(value))).isdisjoint(names)
 
 
 def is_layer(value: Any) -> bool:
@@ -31,7 +32,7 @@ def is_layer(value: Any) -> bool:
 
 
 def is_optimizer(value: Any) -> bool:
-    return is_a(value, "BaseOptimizer", "_BaseOptimizer", "OptimizerV2")
+    return is_a(value, *OPTIMIZERS)
 
 
 def is_variable(value: Any) -> bool:

@@ -9,7 +9,9 @@ from collections.abc import Callable, Iterator, Mapping
 from types import CodeType, FunctionType
 from typing import Any, cast
 
-from tfdebug_ext.runtime.objects import heap, values
+import tensorflow as tf
+
+from tfdebug_ext.runtime.objects import heap, keras_types, values
 from tfdebug_ext.runtime.objects.callables import python_function
 from tfdebug_ext.runtime.objects.libraries import is_users as is_users
 
@@ -17,6 +19,7 @@ CONTAINERS = (list, dict, set, deque)
 REFLECTIVE = frozenset({"globals", "eval", "exec"})
 """Code that uses one of these may reach any of the notebook's names."""
 _KERAS_OWN = frozenset({"built", "compiled", "stop_training", "history", "supports_masking"})
+_HOLDERS = ("Layer", "Metric", "Loss", "Callback", *keras_types.OPTIMIZERS)
 
 
 def attributes(value: Any) -> dict[str, Any]:
@@ -52,6 +55,27 @@ def names_spelled(value: Any) -> set[str]:
     """The attributes that the user's own methods may set on a Keras object or a `tf.Module`."""
     kind = type(value)
     return _spelled_by(kind) - _KERAS_OWN if is_users(kind.__module__) else set()
+
+
+def names_added(value: Any) -> list[str]:
+    """The public attributes of a Keras object or a `tf.Module` that its library never spells."""
+    if (known := _library_words(cast(Any, type(value)))) is None:
+        return []
+    return [name for name in attributes(value).keys() - known if not str(name).startswith("_")]
+
+
+@functools.lru_cache(maxsize=256)
+def _library_words(kind: Any) -> frozenset[str] | None:
+    """None for the inner parts of a library, which its other classes write to."""
+    if not issubclass(kind, tf.Module) and keras_types.library_bases(kind).isdisjoint(_HOLDERS):
+        return None
+    libraries = (base for base in kind.__mro__ if not is_users(base.__module__))
+    return _KERAS_OWN.union(*map(_class_words, libraries))
+
+
+@functools.lru_cache(maxsize=256)
+def _class_words(kind: Any) -> frozenset[str]:
+    return frozenset().union(*map(words, filter(None, map(python_function, vars(kind).values()))))
 
 
 def own_attributes(value: Any) -> list[str] | None:

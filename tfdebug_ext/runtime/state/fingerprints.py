@@ -24,6 +24,7 @@ class Fingerprint(NamedTuple):
 
 def take(namespace: Mapping[str, Any], names: Iterable[str]) -> dict[str, Fingerprint]:
     allowance, marks = Allowance(), dict[Hashable, Hashable]()
+    parts: dict[Hashable, list[Any]] = {}
     found = {}
     for name in sorted(names):
         value, keys, is_filled = namespace.get(name, slots.ABSENT), [], False
@@ -36,7 +37,10 @@ def take(namespace: Mapping[str, Any], names: Iterable[str]) -> dict[str, Finger
             if type(state) is slots.Variable:
                 variables[key] = state
             elif key not in marks:
-                marks[key] = _mark(piece, allowance)  # Reading a sensor tells the survey its parts.
+                marks[key] = _mark(piece, allowance)
+            if isinstance(state, Sensor):
+                # Only its first reading lists the parts, which each name's survey must follow.
+                state.parts = parts.setdefault(key, state.parts)
             is_filled |= type(state) is slots.Items and state.size > 0
         marks |= _variable_marks([v for k, v in variables.items() if k not in marks], allowance)
         contents = hash(frozenset((key, marks[key]) for key in keys))

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 import os
 import random
 import weakref
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.python.debug.lib import check_numerics_callback
 from tensorflow.python.eager import context, execute
+from tensorflow.python.framework.ops import EagerTensor
 
 from tfdebug_ext.runtime.graphs.graphs import read_variable, read_variables, share_a_buffer
 from tfdebug_ext.runtime.objects import heap, user_owned
@@ -24,17 +26,39 @@ ABSENT: Any = object()
 STREAMS = (random.Random, np.random.RandomState, np.random.BitGenerator)
 _LARGE_BYTES = 2**19
 """From this size, TensorFlow's quicker checksum makes up for the cost of running an op."""
+MAX_ITEMS = 5_000
+"""Objects in one container that are followed one by one. More get one checksum between them."""
+_TUPLE_START = slice(64)
+_MINUS_ONE = hash((-1,))
+"""Python gives -1 the hash of -2."""
 
 
-def token(value: Any) -> int:
-    """Returns a number that stands for an object, and does not keep it alive."""
-    return hash(value) if type(value) in heap.SCALARS else id(value)
+def token(value: Any, depth: int = 3) -> int:
+    """Returns a number that stands for an object, and does not keep it alive.
+
+    A new object often takes the address of one that has gone. A tensor, a NumPy number and a tuple
+    have no slot that would show this, so down to `depth` their tokens cover more than the address.
+    """
+    if (kind := type(value)) in heap.SCALARS:
+        return _MINUS_ONE if (found := hash(value)) == -2 and value == -1 else found
+    if not depth or not issubclass(kind, (EagerTensor, np.generic, tuple)):
+        return id(value)
+    if issubclass(kind, tuple):
+        items = tuple.__getitem__(value, _TUPLE_START)
+        return hash((id(value), *[token(item, depth - 1) for item in items]))
+    return hash((id(value), value._id if kind is EagerTensor else np.generic.tobytes(value)))
+
+
+def _addresses(values: Iterable[Any]) -> Iterator[int]:
+    return map(token, values, itertools.repeat(0))
 
 
 def checksum(array: Any) -> int:
-    if array.dtype == object:
-        return hash(tuple(map(token, array.flat)))
-    return zlib.crc32(array.ravel("K").view(np.uint8))
+    if not array.dtype.hasobject:
+        return zlib.crc32(array.ravel("K").view(np.uint8))
+    if array.dtype.names:
+        return hash(tuple(checksum(array[name]) for name in array.dtype.names))
+    return hash(tuple(_addresses(array.flat)))
 
 
 def _row_checksums(tensor: Any) -> Any:
@@ -130,10 +154,12 @@ class Array(Slot):
         return np.array(self._owner(), order="C")
 
     def write(self, value: Any) -> None:
-        np.copyto(self._owner(), value)
+        if (array := self._owner()).shape != value.shape:
+            array.shape = value.shape
+        np.copyto(array, value)
 
     def mark(self, value: Any) -> Hashable:
-        return checksum(value)
+        return value.shape, checksum(value)
 
 
 class Items(Slot):
@@ -152,7 +178,12 @@ class Items(Slot):
     def mark(self, value: Any) -> Hashable:
         items = [*value, *value.values()] if isinstance(value, dict) else value
         is_set = issubclass(type(self._owner()), set)
-        return hash((frozenset if is_set else tuple)(map(token, items)))
+        tokens = map(token, items) if len(value) <= MAX_ITEMS else _addresses(items)
+        return hash((frozenset if is_set else tuple)(tokens))
+
+    def changes(self, before: Any, now: Any) -> Iterator[tuple[Slot, Any]]:
+        if not _holds_the_same(before, now):
+            yield from super().changes(before, now)
 
 
 class Containers(Slot):

@@ -23,8 +23,6 @@ from tfdebug_ext.runtime.state.sensors import Sensor
 from tfdebug_ext.runtime.state.slots import Slot
 
 MAX_OBJECTS = 200_000
-MAX_ITEMS = 5_000
-"""Objects in one container that are followed one by one. More get one checksum between them."""
 FEW_ITEMS = 64
 """A framework's containers of up to this length are kept in one slot, to save time."""
 
@@ -56,7 +54,9 @@ class Piece(NamedTuple):
         if type(self.state) is slots.Variable:
             return found.role != "scratch"
         if type(self.state) is slots.Attributes and kinds.is_framework(found.value):
-            return frozenset(user_owned.names_spelled(found.value))
+            return frozenset(
+                (*user_owned.names_spelled(found.value), *user_owned.names_added(found.value))
+            )
         return type(self.state) in (slots.Attributes, slots.Field) or found.role == "work"
 
 
@@ -106,7 +106,8 @@ class Survey:
             if id(found.value) in seen or (kind := kinds.of(cls)) == "constant":
                 continue
             if len(seen) >= MAX_OBJECTS:
-                self.unfinished += [found.name] * (found.name not in self.unfinished)
+                if found.name not in self.unfinished:
+                    self.unfinished.append(found.name)
                 continue
             seen[id(found.value)] = found.value
             for result in self._visit(found, kind):
@@ -130,7 +131,7 @@ class Survey:
             case "container":
                 return self._container(found)
             case "tuple":
-                return self._items(found, user_owned.contents(value))
+                return [*self._items(found, user_owned.contents(value)), *self._extras(found)]
             case "variable":
                 parts = kinds.variables_in(value)
                 if parts and parts[0] is value:
@@ -141,7 +142,7 @@ class Survey:
             case "array":
                 return self._array(found)
             case "stream":
-                return [slots.Stream(value)]
+                return [slots.Stream(value), *self._extras(found)]
             case "dataset":
                 parts = [*value._inputs(), *(wrapper._func for wrapper in value._functions())]
                 return [found.child("", part, "bookkeeping") for part in parts]
@@ -175,6 +176,16 @@ class Survey:
             yield sensor(value, "a file") if type(value) is np.memmap else slots.Array(value)
         if value.dtype == object:
             yield from self._items(found, value.ravel().tolist())
+        if type(value) is np.ma.MaskedArray:
+            yield from self._attributes(found)
+        else:
+            yield from self._extras(found)
+
+    def _extras(self, found: Found) -> Iterable[Any]:
+        """Returns what the user's subclass keeps beside the state of its base class."""
+        kind = type(found.value)
+        has_extras = kind.__dictoffset__ and user_owned.is_users(kind.__module__)
+        return self._attributes(found) if has_extras else ()
 
     def _items(self, found: Found, items: Any) -> list[Any]:
         is_dict = isinstance(items, dict)
@@ -182,7 +193,7 @@ class Survey:
             return []
         pairs = items.items() if is_dict else enumerate(items)
         inner = [pair for pair in pairs if type(pair[1]) not in heap.SCALARS]
-        if len(inner) > MAX_ITEMS:
+        if len(inner) > slots.MAX_ITEMS:
             return [sensor([item for _, item in inner], "too large to keep")]
         return [
             found.child(f"[{key!r}]" if type(key) in heap.SCALARS else "[…]", item)
@@ -266,6 +277,8 @@ class Survey:
         if kinds.is_framework(value):
             is_tally = found.role != "work" and keras_types.is_a(value, "Metric", "SeedGenerator")
             rest = "scratch" if is_tally or found.role == "scratch" else "bookkeeping"
+            if added := user_owned.names_added(value):
+                own = [*own, *added]
         yield slots.Attributes(value)
         if keras_types.is_a(value, "Functional", "Sequential"):
             layers = enumerate(value._flatten_layers(include_self=False, recursive=False))

@@ -166,6 +166,13 @@ class Carrier:
 def _copy(value: Any, variable: Any) -> bool:
     """False if it does not fit, or would lose more than rounding."""
     given = np.asarray(value)
+    if tf.as_dtype(variable.dtype) == tf.string:
+        fits = given.dtype.kind in "OS" and given.shape == tuple(variable.shape)
+        if fits:
+            variable.assign(given)
+        return fits
+    if given.dtype.kind in "OSU":
+        return False
     converted = given.astype(tf.as_dtype(variable.dtype).as_numpy_dtype)
     if given.shape == () and not given.any():
         converted = np.zeros(variable.shape, converted.dtype)  # As a sum starts, before any term.
