@@ -32,6 +32,21 @@ def test_an_error_is_on_the_line_that_raised_it(nb, code, bad):
     assert (finding.rule, finding.location.line) == ("graph-error", line_of(cell, "x * 0"))
 
 
+@pytest.mark.parametrize("bad", ["first", "second"])
+def test_the_message_alone_tells_the_arms_apart(nb, bad):
+    parts = {"first": "tf.linalg.inv(x)", "second": "tf.linalg.inv(x)", bad: "tf.linalg.inv(x * 0)"}
+    cell = f"""
+    from tfdebug_ext.runtime.graphs import graphs, op_names
+    given, known = (tf.eye(2), tf.constant({-1 if bad == "first" else 1})), graphs.Graphs()
+    try:
+        f(*given)
+    except tf.errors.OpError as error:
+        node = op_names.blamed(str(error), known.add(f.get_concrete_function(*given).graph), known)
+    """
+    nb.run(ARMS.format(**parts) + cell)
+    assert nb.value("known.op(node).inputs[0].op.type") == "Mul"
+
+
 def test_xla_refuses_the_op_of_one_function_and_not_its_namesake(nb):
     second = "tf.cast(tf.cumsum(tf.cast(x, tf.int8)), tf.float32)"
     cell = CALLS.format(first="tf.cumsum(x)", second=second, compiled=True)

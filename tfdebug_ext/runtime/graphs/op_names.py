@@ -2,7 +2,7 @@
 
 A partitioned graph spells an op's whole path, so `traced` is exact. The profiler's names may have
 been changed by the graph optimizer or by XLA, so `Index` settles for the nearest op. An error names
-an op only within its own function, so `blamed` goes by the functions that the message names.
+an op only within its own function, so `blamed` goes by the functions and lines in the message.
 """
 
 from __future__ import annotations
@@ -11,8 +11,10 @@ import re
 from collections import defaultdict
 
 from tfdebug_ext.model.graph import Graph, NodeRef
+from tfdebug_ext.runtime.graphs.graphs import Graphs
 
 _INLINED = re.compile(r"(?:(body|cond|then|else|branch\d+)/_\d+/)?(.*)")
+_FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 
 
 def traced(name: str, graph: Graph) -> NodeRef | None:
@@ -62,8 +64,9 @@ def _fit(wanted: str, callers: list[str], kind: str, path: str) -> tuple[bool, i
     return kind in wanted, -len(set(path.split("/")[1:]) ^ set(callers))
 
 
-def blamed(message: str, graph: Graph) -> NodeRef | None:
-    """Returns the first op that an error's message names."""
+def blamed(message: str, key: int, graphs: Graphs) -> NodeRef | None:
+    """Returns the first op that an error's message names, in the graph with this key."""
+    graph = graphs.plain(key)
     named = re.search(r"\{\{node ([^}]+)\}\}|Detected at node '?([^\s']+)", message)
     if named is None:
         return None
@@ -79,9 +82,15 @@ def blamed(message: str, graph: Graph) -> NodeRef | None:
         if suffix in part.by_name
     ]
 
-    def rank(ref: NodeRef) -> tuple[int, bool, bool]:
+    stack = message[named.end() :].partition("Detected at node")[0] if candidates[1:] else ""
+    quoted = {(file, int(line)) for file, line in _FRAME.findall(stack)}
+
+    def rank(ref: NodeRef) -> tuple[int, bool, bool, int]:
         name = graph.parts[ref.graph].name
         is_owner = owner and re.fullmatch(rf"(__[a-z]+_)?{re.escape(name)}(_\d+)?", owner[1])
-        return len(ref.name), bool(is_owner), compiled is not None and name in compiled[1]
+        is_compiled = compiled is not None and name in compiled[1]
+        frames = graphs.op(ref).traceback if quoted else None
+        shared = quoted.intersection((frame.filename, frame.lineno) for frame in frames or ())
+        return len(ref.name), bool(is_owner), is_compiled, len(shared)
 
     return max(candidates, key=rank, default=None)

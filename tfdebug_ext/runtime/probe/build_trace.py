@@ -160,7 +160,7 @@ class Summary:
             root = record.root if record.root and record.root.key in self._recording.roots else None
             node = None
             if root and record.phase in ("compiling", "running"):
-                node = op_names.blamed(str(record.error), self._graphs.plain(root.key))
+                node = op_names.blamed(str(record.error), root.key, self._graphs)
             around = self._stack(record.stack)
             inside = errors.stack_of(record.error, self._recording.locate)
             failure = Failure(

@@ -57,7 +57,7 @@ def lower(key: int, root: Root | None, graphs: Graphs, ahead_of_time: bool = Fal
             return Lowering(tuple(blockers), complete=False, problem=message)
         if verdict == "done":
             return Lowering(tuple(blockers), complete=True)
-        blocker = blocker_in(message, op_names.blamed(message, graphs.plain(key)))
+        blocker = blocker_in(message, op_names.blamed(message, key, graphs))
         if verdict == "died":
             blocker = Blocker("abort", None, message)
         if (
