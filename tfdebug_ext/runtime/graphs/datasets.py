@@ -11,7 +11,11 @@ from tensorflow.core.framework import graph_pb2
 from tensorflow.python.data.ops import dataset_ops
 
 _LEFT_OUT = re.compile(r"(Shuffle|Cache)Dataset")
-_HAS_EFFECTS = re.compile(r"PyFunc|Assign|Write|Print|Snapshot|DataService|ShuffleAndRepeat")
+HAS_EFFECTS = re.compile(
+    r"PyFunc|Assign|Resource(Scatter|Apply|SparseApply)|LookupTable(Insert|Remove)|Queue"
+    r"|Write|Print|Snapshot|DataService|ShuffleAndRepeat"
+)
+"""Finds the ops that make reading a dataset leave a mark."""
 _IGNORE_STATE = 1
 
 
@@ -32,7 +36,7 @@ def copy_of(variant: Any, specs: Sequence[Any]) -> Copy | None:
     graph = graph_pb2.GraphDef.FromString(serialized.numpy())
     inner = [node.op for function in graph.library.function for node in function.node_def]
     kinds = [*(node.op for node in graph.node), *inner]
-    if any(map(_HAS_EFFECTS.search, kinds)) or any(map(_LEFT_OUT.match, inner)):
+    if any(map(HAS_EFFECTS.search, kinds)) or any(map(_LEFT_OUT.match, inner)):
         return None
     for node in graph.node:
         if _LEFT_OUT.match(node.op):

@@ -25,6 +25,7 @@ EAGER_FIRST_CALLS = 3
 EAGER_FREE_SECONDS = 5
 EAGER_SHARE = 0.5
 """After a function's first calls, running eagerly takes this much of the cell's own time."""
+_IN_PART = " Some of its results could not be compared, such as any from a random draw."
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class ValueWatcher:
         self._judge = Judge(Graphs(), self._announce)
         self._is_over = False
         self._compared: Counter[str] = Counter()
+        self._in_part: set[str] = set()
         self._refused: dict[str, str] = {}
         self._began, self._spent = time.monotonic(), 0.0
         self._history.is_dense = wishes.values or wishes.nan or wishes.eager
@@ -95,13 +97,15 @@ class ValueWatcher:
             return
         lines = Lines(recording.locate, self._wishes.reader)
         try:
-            found = eager.compare(call, self._history, lines, self._wishes.scope, frame)
+            found, is_whole = eager.compare(call, self._history, lines, self._wishes.scope, frame)
         except NoValues as reason:
             self._refused[name] = str(reason).rstrip(".")
         except OutOfSteps:
             self._refused[name] = "replaying its graph takes too long"
         else:
             self._compared[name] += 1
+            if not is_whole:
+                self._in_part.add(name)
             if found:
                 self.differences[name] = found
 
@@ -130,6 +134,7 @@ class ValueWatcher:
             if name not in self.differences:
                 total = self._history.counts[name]
                 some = count(total, "call") if calls == total else f"{calls:,} of {total:,} calls"
-                yield f"As plain Python, `{name}` gave the graph's values in {some}."
+                rest = _IN_PART if name in self._in_part else ""
+                yield f"As plain Python, `{name}` gave the graph's values in {some}.{rest}"
         if not (self._refused or self._compared):
             yield "`--eager` had nothing to run: no call of a function finished."

@@ -91,6 +91,7 @@ class CallWatcher:
             "jacobians",
             register=pywrap_tfe.TFE_Py_RegisterGradientFunction,
         )
+        hooks.on_removal(self._stop_listening)
 
     # Tapes
 

@@ -44,6 +44,7 @@ class EagerTapeWatcher:
         hooks.observe("tensorflow.python.framework.ops:_EagerTensorBase.numpy", self._numpy, _CHECK)
         optimizer = "keras.src.optimizers.base_optimizer:BaseOptimizer"
         hooks.observe(f"{optimizer}._filter_empty_gradients", self.applying, _CHECK)
+        hooks.on_removal(self._stop_listening)
 
     @property
     def _is_listening(self) -> bool:
@@ -64,7 +65,11 @@ class EagerTapeWatcher:
 
     def _exit(self, tape: Any, *args: Any) -> None:
         if id(tape) == self._outermost:
-            self._outermost = None
+            self._stop_listening()
+
+    def _stop_listening(self) -> None:
+        self._outermost = None
+        if self._op in context.context().op_callbacks:
             context.context().remove_op_callback(self._op)
 
     def _carries_gradient(self, tensor: Any) -> bool:

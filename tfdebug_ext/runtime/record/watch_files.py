@@ -20,9 +20,11 @@ _TF = "tensorflow.python"
 _OPENERS = ("builtins:open", "io:open", "IPython.core.interactiveshell:io_open")
 _OPENING_CLASSES = (f"{_TF}.lib.io.file_io:FileIO", "h5py:File")
 _WRITERS = (
-    *("os:remove", "os:unlink", "os:rename", "os:replace"),
+    *("os:remove", "os:unlink"),
     *("tensorflow:io.write_file", "tensorflow:summary.create_file_writer"),
+    "tensorflow:io.gfile.remove",
 )
+_MOVERS = ("os:rename", "os:replace", "tensorflow:io.gfile.rename")
 _STANDARD = sysconfig.get_path("stdlib")
 _OURS = str(Path(__file__).parents[2])
 
@@ -45,6 +47,9 @@ class FileWatcher:
                 observe(f"{target}.__init__", self._open_object)
         for target in _WRITERS:
             observe(target, self._write)
+        for target in _MOVERS:
+            observe(target, self._move)
+        observe("tensorflow:io.gfile.copy", lambda src, dst, *a, **k: self._write(dst))
         observe("tensorflow:io.TFRecordWriter.__init__", lambda _, path, *a, **k: self._write(path))
         observe(f"{_TF}.checkpoint.checkpoint:TrackableSaver.save", self._save)
         observe(
@@ -93,6 +98,10 @@ class FileWatcher:
         if _folder(export_dir) in self._new_models:
             self._new_models[_folder(export_dir)] = True
 
+    def _move(self, src: Any, dst: Any, *args: Any, **kwargs: Any) -> None:
+        self._write(src)
+        self._write(dst)
+
     def _write(self, *args: Any, **kwargs: Any) -> None:
         path: Any = next(iter((*args, *kwargs.values())), None)
         if type(path).__name__ == "EagerTensor":
@@ -115,7 +124,8 @@ class FileWatcher:
 
     def _run(self, command: Any) -> None:
         if _for_the_user() and "-packages" not in _callers()[0] and not self._programs:
-            words = command if isinstance(command, str) else " ".join(map(str, command))
+            parts = [command] if isinstance(command, str | bytes | os.PathLike) else command
+            words = " ".join(map(os.fsdecode, parts))
             self._before_effect("a program that it starts")
             self._programs.append(f"what `{words[:40].replace('`', ' ')}` did")
 

@@ -31,12 +31,19 @@ from tfdebug_ext.runtime.replay.lines import Lines
 from tfdebug_ext.runtime.replay.rehearsal import Rehearsal, Scope
 
 Key = tuple[Statement, str]
+_OPAQUE = (tf.variant, tf.resource)
 
 
 class _Bound(NamedTuple):
     order: int
     run: int
     value: Any
+
+
+class Outcome(NamedTuple):
+    difference: Difference | None
+    is_whole: bool = True
+    """False if a result or a variable could not be compared, as after a random draw."""
 
 
 class _Plain(Collector):
@@ -87,7 +94,7 @@ def compare(
     lines: Lines,
     scope: Scope,
     definition: Frame,
-) -> Difference | None:
+) -> Outcome:
     """Raises `NoValues` where the two cannot be compared."""
     graphs, until = Graphs(), playback.deadline()
     name = call.trace.name or ""
@@ -118,7 +125,8 @@ def compare(
         if k not in after.drawn
     ]
     results = tensors_in(result)
-    if len(results) == len(tensors_in(rerun.concrete_of(call).structured_outputs)):
+    returned = tensors_in(rerun.concrete_of(call).structured_outputs)
+    if len(results) == len(returned):
         pairs += [(a, b) for a, b in zip(outputs, results, strict=False) if not replay.drawn.get(a)]
     collected = replay.collected()
     dtypes = {seen.row.dtype for seen in collected}
@@ -127,15 +135,17 @@ def compare(
     for seen, words in _differences(collected, tracer.bound, relative):
         if outcome or seen.binding.is_seen:
             frame, variable = seen.binding.statement.frame, seen.binding.name
-            return Difference(call.trace.key, name, call.number, frame, variable, words)
+            return Outcome(Difference(call.trace.key, name, call.number, frame, variable, words))
     if outcome is None:
-        return None
+        # Keras's optional result only repeats what its metrics' variables hold.
+        wanted = len(after.values) + sum(t.dtype not in _OPAQUE for t in returned)
+        return Outcome(None, sum(_are_comparable(a, b) for a, b in pairs) >= wanted)
     in_graph = {seen.binding.statement for seen in collected}
     missed = sorted(
         (runs[0].order, key) for key, runs in tracer.bound.items() if key[0] not in in_graph
     )
     frame = missed[0][1][0].frame if missed else definition
-    return Difference(call.trace.key, name, call.number, frame, None, outcome)
+    return Outcome(Difference(call.trace.key, name, call.number, frame, None, outcome))
 
 
 def _differences(
@@ -158,10 +168,14 @@ def _differences(
     return [(seen, words) for _, seen, words in sorted(found, key=lambda each: each[0])]
 
 
+def _are_comparable(graph: Any, eager: Any) -> bool:
+    if graph is None or eager is None or eager.dtype in _OPAQUE:
+        return False
+    return bool(tf.is_tensor(eager) and hasattr(eager, "_numpy") and graph.dtype == eager.dtype)
+
+
 def _words(graph: Any, eager: Any, relative: float) -> str | None:
-    if graph is None or eager is None or eager.dtype in (tf.variant, tf.resource):
-        return None
-    if not (tf.is_tensor(eager) and hasattr(eager, "_numpy") and graph.dtype == eager.dtype):
+    if not _are_comparable(graph, eager):
         return None
     if graph.shape != eager.shape:
         return f"the graph gives the shape {graph.shape}, and Python {eager.shape}"

@@ -17,6 +17,7 @@ from tensorflow.python.data.util import nest, structure
 from tfdebug_ext.model.reachable import reachable
 from tfdebug_ext.model.source import Frame, Locate
 from tfdebug_ext.model.values import NoValues
+from tfdebug_ext.runtime.graphs import datasets
 from tfdebug_ext.runtime.graphs.graphs import held_type, kinds_and_names, read_variable
 from tfdebug_ext.runtime.objects import symbols
 from tfdebug_ext.runtime.record.windows import with_handle
@@ -26,7 +27,7 @@ from tfdebug_ext.runtime.replay.rerun import Rerun, State
 _KEEPS_ELEMENTS = re.compile(
     r"_?(Shuffle|Prefetch|Cache|Options|Repeat|Name|AssertCardinality)Data"
 )
-_HAS_EFFECTS = re.compile("Shuffle|Random|Cache|Snapshot|Generator|PyFunc|DataService")
+_HAS_EFFECTS = re.compile(f"Shuffle|Random|Rng|Cache|Generator|{datasets.HAS_EFFECTS.pattern}")
 
 
 class Element(NamedTuple):
@@ -102,7 +103,7 @@ def elements(dataset: Any, apply: Apply, plain: Callable[[], Rerun]) -> Iterator
                 columns = zip(*(row.tensors for row in rows), strict=True)
                 yield Element([tf.stack(column) for column in columns], _first_note(rows))
     elif any(map(_has_effects, stages(dataset))):
-        raise NoValues("reading the dataset again would run its generator or move its shuffle on")
+        raise NoValues("reading the dataset again would repeat its effects or move its shuffle on")
     else:
         for each in dataset:
             yield Element(structure.to_tensor_list(dataset.element_spec, each))

@@ -5,11 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import random
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow.python.data.util import structure
+from tensorflow.python.eager import context
 
 from tfdebug_ext.model.values import NoValues
 from tfdebug_ext.runtime.graphs.graphs import Graphs, read_variable
@@ -72,11 +74,30 @@ class Rehearsal:
         try:
             _assign(self._variables)
             tf.config.run_functions_eagerly(True)
-            yield
+            with _other_seeds():
+                yield
         finally:
             tf.config.run_functions_eagerly(was_eager)
             _assign(now)
             self._transaction.close().revert()
+
+
+@contextlib.contextmanager
+def _other_seeds() -> Iterator[None]:
+    """Eager ops take their seeds from a spare stream.
+
+    Rewinding the real one would drop all kernels, and each seeded function would start its draws
+    again.
+    """
+    if context.global_seed() is None:
+        yield
+        return
+    runtime = context.context()
+    real, runtime._rng = runtime._rng, random.Random("tfcheck")
+    try:
+        yield
+    finally:
+        runtime._rng = real
 
 
 def _assign(pairs: list[tuple[Any, Any]]) -> None:
