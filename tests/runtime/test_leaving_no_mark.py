@@ -89,3 +89,14 @@ def test_a_file_that_is_moved_into_place_is_an_effect(effects, move):
 def test_a_program_that_is_given_as_a_path_is_an_effect(effects):
     subprocess.run(program := pathlib.Path(shutil.which("true")), check=True)
     assert effects() == [f"what `{program}` did"]
+
+
+@pytest.mark.parametrize("steps", [1, 2])
+def test_eager_vouches_for_all_of_a_training_step_without_draws(nb, steps):
+    cell = f"""
+        model = keras.Sequential([keras.layers.Dense(1)])
+        model.compile("adam", "mse", steps_per_execution={steps})
+        model.fit(tf.ones((4, 2)), tf.ones((4, 1)), 2, verbose=0)
+    """
+    (note,) = [n for n in nb.check(cell, "--eager").report.notes if "plain Python" in n]
+    assert "could not be compared" not in note
