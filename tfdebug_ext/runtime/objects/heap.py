@@ -22,7 +22,7 @@ from tfdebug_ext.model.probe import Holder, Spelling
 from tfdebug_ext.runtime.objects import keras_types
 from tfdebug_ext.runtime.objects.callables import closure
 from tfdebug_ext.runtime.objects.libraries import is_users
-from tfdebug_ext.runtime.objects.values import FUNCTION, own_attributes, unwrapped
+from tfdebug_ext.runtime.objects.values import CACHE, FUNCTION, own_attributes, unwrapped
 
 MAX_OBJECTS = 200_000
 MAX_ITEMS = 1_000
@@ -52,7 +52,6 @@ _HOSTS = frozenset(
     {"IPython", "ipykernel", "ipywidgets", "traitlets", "logging", "matplotlib", "pandas", "zmq"}
 )
 _PLAIN_SEQUENCES = frozenset({list, tuple, tracking.TrackedList})
-_LRU_CACHE = type(functools.lru_cache(len))
 
 
 class Reached(NamedTuple):
@@ -124,7 +123,7 @@ def children(value: Any) -> Iterator[tuple[str, Any]]:
         size = base.__len__(value)
         for index in (*range(min(size, MAX_ITEMS)), *range(max(MAX_ITEMS, size - NEWEST), size)):
             yield f"[{index}]", base.__getitem__(value, index)
-    elif kind is _LRU_CACHE:
+    elif kind is CACHE:
         yield from (("<cache>", item) for item in gc.get_referents(value)[:MAX_ITEMS])
     elif kind is types.MethodType:
         yield ".__self__", value.__self__

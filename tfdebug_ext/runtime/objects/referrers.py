@@ -12,11 +12,11 @@ import keras
 import tensorflow as tf
 
 from tfdebug_ext.model.reachable import reachable
-from tfdebug_ext.runtime.objects import heap, keras_types, user_owned
+from tfdebug_ext.runtime.objects import heap, keras_types, user_owned, values
 from tfdebug_ext.runtime.objects.callables import closure, python_function
 from tfdebug_ext.runtime.objects.libraries import is_users
 
-Function = type(tf.function(len))
+Function = values.FUNCTION
 _LEAVES: tuple[Any, ...] = (*heap.LEAVES, *heap.SCALARS)
 _KEEP_CODE = (
     FunctionType,

@@ -23,6 +23,7 @@ MAX_KEYS = 32
 SAMPLE = 256
 """Elements of an array, or items of a container, that a fingerprint covers."""
 FUNCTION = type(tf.function(len))
+CACHE = type(lru_cache(len))
 _SCALARS: dict[type, Kind] = {
     type(None): "none",
     bool: "bool",

@@ -21,7 +21,7 @@ _SETTINGS = (
     *("data_format", "from_logits", "ignore_class", "mask_zero"),
 )
 _CONSTANTS = ("batch_size", "drop_remainder", "default_value")
-_LIBRARIES = ("keras", "tf_keras", "tensorflow")
+LIBRARIES = ("keras", "tf_keras", "tensorflow")
 
 
 def sites(calls: declarations.Calls, locate: Locate) -> tuple[Site, ...]:
@@ -52,7 +52,7 @@ def describe(made: Any, locate: Locate) -> Declaration:
         sites=sites(declarations.calls_of(made), locate),
         settings=tuple(_constants(own) if role in ("stage", "table") else _settings(made)),
         is_recurrent=keras_types.is_a(made, "RNN") or keras_types.is_a(inner, "RNN"),
-        is_stock=type(made).__module__.partition(".")[0] in _LIBRARIES,
+        is_stock=type(made).__module__.partition(".")[0] in LIBRARIES,
     )
 
 

@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from tfdebug_ext.runtime.graphs.graphs import Graphs, ancestors
 from tfdebug_ext.runtime.record.recording import VectorizationRecord
+from tfdebug_ext.runtime.replay.interpreter import WRITES
 
-WRITES = ("AssignVariableOp", "AssignAdd", "AssignSub", "ResourceScatter", "ResourceApply")
 _DRAWS = ("StatelessRandom", "StatelessTruncated", "StatelessMultinomial", "StatelessShuffle")
 _READS = ("ReadVariableOp", "ResourceGather")
 

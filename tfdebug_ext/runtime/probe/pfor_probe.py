@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfdebug_ext.model.graph import NodeRef
+from tfdebug_ext.model.graph import LOOP_OPS, NodeRef
 from tfdebug_ext.model.trace import Origin
 from tfdebug_ext.model.vectorization import (
     Branch,
@@ -25,7 +25,7 @@ from tfdebug_ext.runtime.probe import pfor_branches, pfor_dry_run, pfor_effects
 from tfdebug_ext.runtime.probe.origins import Origins
 from tfdebug_ext.runtime.record import pfor_onednn, pfor_scopes
 from tfdebug_ext.runtime.record.recording import CallRecord, Recording, Root, VectorizationRecord
-from tfdebug_ext.runtime.record.watch_pfor import LOOPS, last_loop
+from tfdebug_ext.runtime.record.watch_pfor import last_loop
 from tfdebug_ext.runtime.replay import pfor_replay
 
 
@@ -187,7 +187,7 @@ def _filter_loops(record: VectorizationRecord) -> Iterator[tuple[Any, Any, str]]
             converted = converter._conversion_map.get(op.outputs[0])
             if converted and converted.t.op.type == "TensorListStack" and id(op) not in told:
                 loop = converted.t.op.inputs[0].op
-                loop = loop if loop.type in LOOPS else loop.inputs[0].op
+                loop = loop if loop.type in LOOP_OPS else loop.inputs[0].op
                 yield loop, op, "pfor has only a loop for it where the image differs between rows"
 
 

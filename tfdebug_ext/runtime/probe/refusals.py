@@ -20,6 +20,7 @@ from tfdebug_ext.runtime.graphs import stacks
 from tfdebug_ext.runtime.graphs.shapes import plain_shape
 from tfdebug_ext.runtime.objects import keras_types
 from tfdebug_ext.runtime.probe import lineage
+from tfdebug_ext.runtime.probe.declared import LIBRARIES
 from tfdebug_ext.runtime.probe.lineage import Lineage
 from tfdebug_ext.runtime.probe.tensor_facts import is_array, is_tensor
 
@@ -27,7 +28,6 @@ _LABELS_AND_PREDICTIONS = (("y_true", "y_pred"), ("target", "output"), ("labels"
 _LOSS = re.compile(r"\w*cross_?entropy\w*|mean_\w+_error|\w*accuracy|huber|\w*hinge|log_cosh")
 MAX_OPERANDS = 64
 _MAPS = ("map", "filter", "flat_map", "interleave")
-_LIBRARIES = ("tensorflow", "keras", "tf_keras")
 
 
 @dataclass(eq=False)
@@ -47,7 +47,7 @@ class Refused:
 def in_frames(frames: Sequence[FrameType], locate: Locate) -> Refused | None:
     """`frames` are those that were running when the error was raised, outermost first."""
     own = (n for n, frame in enumerate(frames) if _is_users(frame, locate))
-    below = [f for f in frames[max(own, default=-1) + 1 :] if stacks.package_of(f) in _LIBRARIES]
+    below = [f for f in frames[max(own, default=-1) + 1 :] if stacks.package_of(f) in LIBRARIES]
     below = stacks.without_wrappers(below)
     calls = [call for frame in frames if (call := _layer_call(frame))]
     misfit = next(filter(None, (_misfit(*call) for call in calls)), None)
@@ -78,7 +78,7 @@ def mapping(frames: Sequence[FrameType]) -> Refused | None:
 def _is_users(frame: FrameType, locate: Locate) -> bool:
     name = frame.f_code.co_filename
     if stacks.GENERATED in name:  # AutoGraph converts `tf_keras`'s own steps too.
-        return stacks.package_of(frame) not in _LIBRARIES
+        return stacks.package_of(frame) not in LIBRARIES
     return locate(name, frame.f_lineno or 0, "") is not None
 
 
@@ -92,7 +92,7 @@ def _tensors(value: Any) -> list[Any]:
 
 
 def _layer_call(frame: FrameType) -> tuple[Any, list[Any]] | None:
-    if frame.f_code.co_name != "__call__" or stacks.package_of(frame) not in _LIBRARIES:
+    if frame.f_code.co_name != "__call__" or stacks.package_of(frame) not in LIBRARIES:
         return None
     own = frame.f_locals
     if not keras_types.is_layer(layer := own.get("self")):

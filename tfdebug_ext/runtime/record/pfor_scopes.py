@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
 from types import CodeType, FrameType, FunctionType
 from typing import Any
 
@@ -12,9 +11,10 @@ import tensorflow as tf
 
 from tfdebug_ext.model.source import Locate
 from tfdebug_ext.runtime.graphs.stacks import GENERATED
+from tfdebug_ext.runtime.objects.heap import SCALARS
+from tfdebug_ext.runtime.objects.user_owned import codes
 
 MAX_NAMES = 500
-_PLAIN = (bool, int, float, complex, str, bytes, type(None))
 
 
 def user_frame(locate: Locate) -> FrameType | None:
@@ -40,7 +40,7 @@ def snapshot(frame: FrameType, locate: Locate) -> dict[str, Any]:
     attributes = set()
     while pending and len(found) < MAX_NAMES:
         code, scope = pending.pop()
-        for name in _names(code):
+        for name in (name for inner in codes(code) for name in inner.co_names):
             attributes.add(name)
             if name not in found and name in scope:
                 found[name] = scope[name]
@@ -57,7 +57,7 @@ def snapshot(frame: FrameType, locate: Locate) -> dict[str, Any]:
 def changed(before: Any, now: Any) -> bool:
     if type(before) is list and type(now) is list:
         return len(before) != len(now) or any(a is not b for a, b in zip(before, now, strict=True))
-    if type(before) in _PLAIN and type(now) in _PLAIN:
+    if type(before) in SCALARS and type(now) in SCALARS:
         return bool(before != now)
     return before is not now
 
@@ -71,10 +71,3 @@ def _code_of(value: Any, locate: Locate) -> tuple[CodeType, dict[str, Any]] | No
     if type(value) is FunctionType and locate(value.__code__.co_filename, 1, ""):
         return value.__code__, value.__globals__
     return None
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _names(inner)

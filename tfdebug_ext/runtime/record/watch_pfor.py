@@ -9,6 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfdebug_ext.model.graph import LOOP_OPS
 from tfdebug_ext.runtime.graphs import errors, stacks
 from tfdebug_ext.runtime.record import pfor_onednn, pfor_scopes
 from tfdebug_ext.runtime.record.hooks import Hooks, Observer, Watching
@@ -21,13 +22,12 @@ from tfdebug_ext.runtime.record.recording import (
 )
 
 PACKAGE = "tensorflow.python.ops.parallel_for"
-LOOPS = ("While", "StatelessWhile")
 MAX_BRANCHES = 2_000
 
 
 def last_loop(made: OpRange) -> Any:
     added = made.graph.get_operations()[made.start : made.end]
-    return next((op for op in reversed(added) if op.type in LOOPS), None)
+    return next((op for op in reversed(added) if op.type in LOOP_OPS), None)
 
 
 class PforWatcher:

@@ -89,7 +89,7 @@ class Tracker(Rerun):
         index = self._dominant([value])
         return None if index is None else self.origins[index]
 
-    def started(self, graph: Any, inputs: Values) -> None:
+    def started(self, inputs: Values) -> None:
         for position, value in enumerate(inputs):
             is_variable = id(value) in self._copies
             held = self._copies[id(value)].read_value() if is_variable else value

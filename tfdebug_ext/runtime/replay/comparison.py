@@ -115,7 +115,7 @@ def _judge(name: str, offered: Iterable[Case], stale: bool) -> Verdict:
     if not compared:
         raise Unknown("it gives no finite result, and changes no weight")
     numbers = sorted(case.call.id[1] for case in cases)
-    calls = f"call{'s' * bool(cases[1:])} {listing(f'{number:,}' for number in numbers)}"
+    calls = f"{'calls' if cases[1:] else 'call'} {listing(f'{number:,}' for number in numbers)}"
     detail = f"{results.tally(compared)}, in {count(len(cases), 'call') if numbers[4:] else calls}"
     detail += " of this run, against the original replayed on the same inputs and weights"
     if any(case.draws for case in cases):

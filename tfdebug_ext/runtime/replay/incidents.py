@@ -68,7 +68,6 @@ class Judge:
         """Returns the window's harmful calls, up to the first that harms a variable."""
         if window not in self._verdicts:
             found = self._verdicts[window] = []
-            why = "a replay does not bring it back"
             try:
                 with quietly():
                     for incident in self._search(window, playback.deadline()):

@@ -24,7 +24,9 @@ from tfdebug_ext.runtime.graphs.graphs import Graphs, attribute, held_type
 MAX_ZEROS = 10_000_000
 _CHECKS = ("Assert", "CheckNumerics", "CheckNumericsV2")
 _TABLE_READS = ("LookupTableFindV2", "LookupTableSizeV2")
-_WRITES = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp", "ResourceScatter")
+_ASSIGNS = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp", "ResourceScatter")
+WRITES = (*_ASSIGNS, "ResourceApply")
+"""How the types of the ops that write to a variable begin."""
 _COLLECTIVE = re.compile(r"Collective|Nccl|CrossReplica|AllToAll|Xla(AllReduce|ReduceScatter)")
 _DATA_INPUTS = {
     **dict.fromkeys(("GatherV2", "GatherNd", "StridedSlice", "Slice"), (0,)),
@@ -143,7 +145,7 @@ class Interpreter:
         if made_up := id(op) in self._watched and any(value is None for value in given):
             given = self._with_zeros(op, given)
         if not self._may_run(op, given):
-            if op.type.startswith(_WRITES) or op.type.startswith("ResourceApply"):
+            if op.type.startswith(WRITES):
                 self._copies.pop(id(given[0]), None)
             return unknown
         try:
@@ -255,7 +257,7 @@ class Interpreter:
 
     def _counts(self, op: Any) -> bool:
         """Does it write to an integer variable, which an index might later be read from?"""
-        if op.type.startswith(_WRITES):
+        if op.type.startswith(_ASSIGNS):
             return not op.inputs[-1].dtype.is_floating
         bodies = self._bodies(op) if op._is_stateful else ()
         return any(self._counts(inner) for body in bodies for inner in body.get_operations())

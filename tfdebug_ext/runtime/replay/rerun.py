@@ -134,12 +134,12 @@ class Rerun(Interpreter):
         self._graphs.add(graph)
         self.is_compiled = is_compiled(concrete)
         inputs = [self._input(value, state) for value in given]
-        self.started(graph, inputs)
+        self.started(inputs)
         if self.takes_shortcuts and self._is_repeatable(graph, inputs):
             return self._run_whole(concrete._inference_function, inputs)
         return self.run(graph, inputs, None)
 
-    def started(self, graph: Any, inputs: Values) -> None:
+    def started(self, inputs: Values) -> None:
         """Hears of the call's inputs."""
 
     def state_after(self, before: State) -> State:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
@@ -12,11 +11,10 @@ import tensorflow as tf
 from tfdebug_ext.runtime.objects import heap, keras_types, user_owned
 from tfdebug_ext.runtime.objects.callables import python_function
 from tfdebug_ext.runtime.objects.referrers import Function, ReferrerGraph
+from tfdebug_ext.runtime.objects.values import CACHE
 from tfdebug_ext.runtime.record.watch_keras import MASKS
 from tfdebug_ext.runtime.state import kinds, optimizers, slots
 from tfdebug_ext.runtime.state.transaction import Transaction
-
-_LRU_CACHE = type(functools.lru_cache(len))
 
 
 def forget_traces(functions: Iterable[Any]) -> None:
@@ -93,7 +91,7 @@ def clear_dead_tensors(
             held[name] = None
             if not _is_declared(type(value), name):
                 del held[name]  # Its guard must be a `hasattr`.
-        if type(value) is _LRU_CACHE and any(is_dead(v) for _, v in heap.children(value)):
+        if type(value) is CACHE and any(is_dead(v) for _, v in heap.children(value)):
             cleared.append(reached.path)
             value.cache_clear()
         elif placed and _drop_dead_items(reached, transaction):

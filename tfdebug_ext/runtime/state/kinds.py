@@ -65,11 +65,10 @@ UNRESTORABLE = {
 }
 _IMMUTABLE_TYPE = 1 << 8
 PLAIN = (types.SimpleNamespace, argparse.Namespace, UserDict, UserList)
-CACHE = type(functools.lru_cache(len))
 _CODE = (
     *(type, types.ModuleType, types.FunctionType),
     *(types.MethodType, types.BuiltinMethodType, types.MethodWrapperType, functools.partial),
-    *(property, staticmethod, classmethod, CACHE),
+    *(property, staticmethod, classmethod, values.CACHE),
 )
 _BY_BASE: dict[Any, Kind] = {
     user_owned.CONTAINERS: "container",

@@ -63,7 +63,7 @@ def finish_building(optimizer: Any) -> None:
 
 
 def _built_again(optimizer: Any) -> tuple[list[Any], int]:
-    """The variables of a twin, and how many it had before `build`. None if it has no twin."""
+    """The variables of a twin, and how many it had before `build`. Empty if it has no twin."""
     if not is_local(optimizer):
         return [], 0
     try:

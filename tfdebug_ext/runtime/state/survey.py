@@ -203,7 +203,7 @@ class Survey:
 
     def _code(self, found: Found) -> Iterator[Any]:
         value, follows = found.value, self._namespace is not None
-        if type(value) is kinds.CACHE and user_owned.is_users(getattr(value, "__module__", None)):
+        if type(value) is values.CACHE and user_owned.is_users(getattr(value, "__module__", None)):
             yield slots.Cache(value)
             for held in gc.get_referents(value):
                 if type(held) is not dict or held is not vars(value):

@@ -20,7 +20,6 @@ from tfdebug_ext.runtime.state.transaction import Transaction
 
 FIRST_EMBEDDINGS = 0.05
 """Keras draws a new embedding's numbers within this of zero."""
-_VARIABLES = (keras_types.KerasVariable, tf.Variable)
 _NUMBERS = (int, float, np.generic, np.ndarray, tf.Tensor)
 
 
@@ -28,7 +27,7 @@ def trained(names: dict[str, Any]) -> dict[int, heap.Reached]:
     """The variables that would be missed, by the id of their storage. A metric's would not."""
     found = {}
     for reached in heap.walk(names):
-        if issubclass(type(reached.value), _VARIABLES) and not _is_scratch(reached):
+        if keras_types.is_variable(reached.value) and not _is_scratch(reached):
             found[id(_storage(reached.value))] = reached
     return found
 
@@ -94,7 +93,7 @@ class Carrier:
         self._seen: set[int] = set()
 
     def carry(self, name: str, old: Any, new: Any) -> None:
-        if issubclass(type(new), _VARIABLES) and issubclass(type(old), _NUMBERS):
+        if keras_types.is_variable(new) and issubclass(type(old), _NUMBERS):
             if not dead_tensors.is_dead(old) and not _copy(old, new):
                 self.failed.append(f"the value of `{name}`")
             return
@@ -104,7 +103,7 @@ class Carrier:
             if old is new or not self._seen.isdisjoint((id(old), id(new))):
                 continue
             self._seen |= {id(old), id(new)}
-            if issubclass(type(old), _VARIABLES) and issubclass(type(new), _VARIABLES):
+            if keras_types.is_variable(old) and keras_types.is_variable(new):
                 self._variable(old, new)
             elif issubclass(type(old), keras.Optimizer):
                 if type(old) is type(new) and old.built:
@@ -124,7 +123,7 @@ class Carrier:
         for attribute in set(user_owned.own_attributes(old) or ()) & after.keys():
             was, now = before[attribute], after[attribute]
             if issubclass(type(was), _NUMBERS) and not dead_tensors.is_dead(was):
-                if issubclass(type(now), _VARIABLES):
+                if keras_types.is_variable(now):
                     self.carry(f"{name}.{attribute}", was, now)
                 elif attribute in user_owned.progress_of(type(old)):
                     after[attribute] = was
