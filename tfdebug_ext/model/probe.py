@@ -166,6 +166,12 @@ class Probe(Protocol):
     def values(self, function: int, node: NodeRef, slot: int = 0) -> list[object]:
         """One of the node's outputs on each recorded call, as nested lists, where it is known."""
 
+    def index_reaches(self, function: int, node: NodeRef, slot: int, limit: int) -> bool | None:
+        """Is this input of the op ever `limit` or more, in any pass of a recorded call?
+
+        The calls are replayed without XLA. None where that cannot tell.
+        """
+
     def missing_kernels(self, graph: int, kind: KernelKind = "xla") -> tuple[MissingKernel, ...]:
         """What the kernel registry says is lacking. These ops may still be pruned or folded."""
 

@@ -64,6 +64,7 @@ class LiveProbe:
         self._lowered: dict[int, Lowering] = {}
         self._missing: dict[tuple[int, KernelKind], tuple[MissingKernel, ...]] = {}
         self._compared: dict[object, Replay] = {}
+        self._reaching: dict[object, bool | None] = {}
         self._sections: Sections | None = None
         self._against_cpu: dict[int, AgainstCpu] = {}
         self.graphs = Graphs()
@@ -131,6 +132,12 @@ class LiveProbe:
     def values(self, function: int, node: NodeRef, slot: int = 0) -> list[object]:
         root, tensor = self._recording.roots[function], self.graphs.op(node).outputs[slot]
         return [value.numpy().tolist() for value in recorded_values(root, tensor, self.graphs)]
+
+    def index_reaches(self, function: int, node: NodeRef, slot: int, limit: int) -> bool | None:
+        if (key := (function, node, slot, limit)) not in self._reaching:
+            root, op = self._recording.roots[function], self.graphs.op(node)
+            self._reaching[key] = replay.index_reaches(root, op, slot, limit, self.graphs)
+        return self._reaching[key]
 
     def missing_kernels(self, graph: int, kind: KernelKind = "xla") -> tuple[MissingKernel, ...]:
         if (graph, kind) not in self._missing:

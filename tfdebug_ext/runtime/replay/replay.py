@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -64,6 +64,50 @@ def plain_errors(root: Root, ops: Sequence[Any], graphs: Graphs) -> Replay:
     watched = set(map(id, ops))
     raised = (pair for key, pair in interpreter.raised.items() if key in watched)
     return Replay(tuple(Divergence(graphs.ref(op), errors.gist(e), True) for op, e in raised))
+
+
+class _IndexWatch(Interpreter):
+    """Follows one integer input of an op, and stops as soon as that reaches a limit."""
+
+    def __init__(self, graphs: Graphs, op: Any, slot: int, limit: int) -> None:
+        super().__init__(graphs, [op], SUSPECT_STEPS)
+        self._op, self._slot, self._limit = op, slot, limit
+        self.has_reached = False
+        self.has_missed = False
+        """The op may have run with an index that is not known."""
+
+    def step(self, op: Any, given: Values, slots: frozenset[int] | None = None) -> Values:
+        if op is self._op:
+            if (index := given[self._slot]) is None:
+                self.has_missed = True
+            elif int(index) >= self._limit:
+                self.has_reached = True
+                raise OutOfSteps
+        return super().step(op, given, slots)
+
+    def _control(
+        self, op: Any, bodies: Sequence[Any], given: Values, slots: frozenset[int] | None
+    ) -> Values | None:
+        results = super()._control(op, bodies, given, slots)
+        self.has_missed |= results is None and id(op) in self._leads_to_watched
+        return results
+
+    def _inputs_needed(self, op: Any, slots: frozenset[int]) -> Iterable[int]:
+        return [self._slot] if op is self._op and not slots else super()._inputs_needed(op, slots)
+
+
+def index_reaches(root: Root, op: Any, slot: int, limit: int, graphs: Graphs) -> bool | None:
+    """Is an op's input ever `limit` or more in the recorded calls? None if that is not known."""
+    watch = _IndexWatch(graphs, op, slot, limit)
+    try:
+        with quietly():
+            for call in root.kept or [RecordedCall([])]:
+                values = input_values(root.graph, call.inputs)
+                copies = _copies(watch, root.graph, values, call, all_known=False)
+                watch.run(root.graph, copies, frozenset())
+    except OutOfSteps:
+        return True if watch.has_reached else None
+    return None if watch.has_missed else False
 
 
 def compare(root: Root, key: int, suspects: Sequence[Any] | None, graphs: Graphs) -> Replay:
