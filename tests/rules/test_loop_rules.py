@@ -108,6 +108,48 @@ def test_an_array_that_may_grow_but_has_room(nb, body):
     same_as_without_xla(nb, source)
 
 
+THREE = "out = tf.TensorArray(tf.float32, size=3, dynamic_size=True, element_shape=())\n"
+BOUNDED = """_, out = tf.while_loop(
+    lambda t, out: t < {}, lambda t, out: (t + 1, out.write(t, x[t])), (0, out),
+    maximum_iterations=100,
+)"""
+
+
+@pytest.mark.parametrize(
+    "loop",
+    [
+        "for t in tf.range(30):\n    out = out.write(t % 3, x[t % 5])",
+        "for t in tf.range(n):\n    if t < 3:\n        out = out.write(t, x[t])",
+        "t = tf.constant(0)\nwhile t < n - 1:\n    out = out.write(t, x[t])\n    t += 1",
+        BOUNDED.format(3),
+    ],
+    ids=["a ring", "a guard", "no bound", "a loose bound"],
+)
+def test_a_loop_may_make_more_passes_than_an_array_has_places(nb, loop):
+    source = compiled(f"{THREE}{loop}\nreturn out.stack()")
+    quiet(nb, source)
+    same_as_without_xla(nb, source)
+
+
+@pytest.mark.parametrize(
+    ("loop", "severity"),
+    [
+        (BOUNDED.format("n"), "error"),
+        ("for t in tf.range(3):\n    out = out.write(t + 1, x[t])", "error"),
+        ("t = tf.constant(0)\nwhile t < n:\n    out = out.write(t, x[t])\n    t += 1", "error"),
+        (
+            "for t in tf.range(30):\n"
+            "    out = out.write(tf.random.uniform((), 0, 3, 'int32'), 1.0)",
+            "warning",
+        ),
+    ],
+    ids=["a loose bound", "a shifted index", "no bound", "an index that no replay knows"],
+)
+def test_only_a_write_that_is_seen_past_the_end_is_an_error(nb, loop, severity):
+    ran = nb.check(compiled(f"{THREE}{loop}\nreturn out.stack()"))
+    assert [(f.rule, f.severity) for f in ran.alarms] == [("growing-tensorarray", severity)]
+
+
 def test_growing_is_fine_without_xla(nb):
     quiet(nb, compiled(ARRAYS["appended"]).replace("jit_compile=True", ""))
 

@@ -3,6 +3,9 @@
 XLA cannot grow an array, and does not say so: `dynamic_size=True` is ignored, and the array keeps
 its first size. With `size=0` it comes back empty.
 
+The recorded calls are replayed without XLA to see which places they write. Where that cannot tell,
+as for an index that is drawn at random, the finding is a warning.
+
 ## Broken
 
 ```python
@@ -78,6 +81,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                 outcome = (
                     f"its size stays {array.size}, and later writes overwrite its last element"
                 )
+            doubt = "" if array.certain else " This run cannot tell whether a write goes that far."
             kinds = {blocker.kind for blocker in compilation.blockers}
             # A list that is too short can also surface as an error about shapes, or a resize.
             ours = bool(kinds & {"other", "growing", "abort"}) or "TensorListResize" in str(
@@ -89,7 +93,7 @@ def check(trace: Trace, probe: Probe) -> Iterator[Finding]:
                 severity=compilation.severity if array.certain else "warning",
                 message="XLA cannot grow this `TensorArray`",
                 explanation=f"{compilation.why}, and XLA ignores `dynamic_size=True`: "
-                f"{outcome}, with no error to say why."
+                f"{outcome}, with no error to say why.{doubt}"
                 + (
                     " Here XLA crashes on it, which would end the kernel."
                     if "abort" in kinds

@@ -26,7 +26,7 @@ class GrowingArray:
     size: int
     element: Shape
     certain: bool
-    """False where the size is fixed and the number of writes is not known."""
+    """False where a write may go past the size, and the run does not show that one did."""
 
 
 def _resizing_writes(graph: Graph, probe: Probe) -> list[NodeRef]:
@@ -57,27 +57,32 @@ def growing_arrays(function: Function, graph: Graph, probe: Probe) -> Iterator[G
         return
     callers = _callers(graph)
 
-    def value(ref: NodeRef, slot: int) -> int | None:
-        found = input_values(function, ref, slot, probe)
-        return max((number for number in found if isinstance(number, int)), default=None)
+    def values(ref: NodeRef, slot: int) -> list[int]:
+        return [n for n in input_values(function, ref, slot, probe) if isinstance(n, int)]
 
     def feeder(ref: NodeRef, slot: int) -> Node:
         return graph.node(graph.producer(ref, slot))
 
-    reported = set()
+    found: dict[NodeRef, GrowingArray] = {}
     for write in writes:
         made, loops = _creation(write, graph, callers)
-        if made is None or made in reported or (size := value(made, 1)) is None:
+        if made is None or not (sizes := values(made, 1)):
             continue
-        if not loops:
-            needed = None if (index := value(write, 1)) is None else index + 1
-        else:
-            needed = bound if (bound := value(loops[0], 1)) is not None and bound >= 0 else None
+        size = max(sizes)
         appends = feeder(write, 1).op == "TensorListLength"
-        certain = size == 0 or appends or (needed is not None and needed > size)
-        if certain or (needed is None and feeder(made, 1).op == "Const"):
-            reported.add(made)
-            yield GrowingArray(made, write, size, graph.input_type(write, 2).shape, certain)
+        overruns = size == 0 or appends or probe.index_reaches(function.key, write, 1, size)
+        # Where the run cannot tell, a loop's bound or an index is a reason for doubt, and no proof.
+        needed = values(loops[0], 1) if loops else [index + 1 for index in values(write, 1)]
+        is_open = max(needed, default=-1) < 0 and feeder(made, 1).op == "Const"
+        if overruns is None:
+            is_suspect = is_open or max(needed, default=0) > size
+        else:
+            is_suspect = is_open and function.calls > len(sizes)  # Not all calls were replayed.
+        known = found.get(made)
+        if (overruns and not (known and known.certain)) or (is_suspect and not known):
+            element = graph.input_type(write, 2).shape
+            found[made] = GrowingArray(made, write, size, element, bool(overruns))
+    yield from found.values()
 
 
 def _creation(
