@@ -9,8 +9,8 @@ from tfdebug_ext.model.finding import Finding
 from tfdebug_ext.model.probe import Probe
 from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.trace import Function, Trace
-from tfdebug_ext.model.words import count
-from tfdebug_ext.rules.device.notes import against_cpu, placements
+from tfdebug_ext.model.words import count, names
+from tfdebug_ext.rules.device import differs_from_cpu
 from tfdebug_ext.rules.support.compilations import compilations, compiled_graphs
 from tfdebug_ext.rules.xla.results_differ import replays
 
@@ -64,8 +64,8 @@ def _about(traces: Sequence[Function], probe: Probe) -> str:
 
 def notes(trace: Trace, probe: Probe) -> Iterator[str]:
     if trace.device:
-        yield from placements(trace)
-        yield from against_cpu(trace, probe)
+        yield from _placements(trace)
+        yield from _against_cpu(trace, probe)
     for compilation in compilations(trace, probe):
         if compilation.problem:
             yield f"XLA could not be asked about `{compilation.name}`: {compilation.problem}."
@@ -75,6 +75,41 @@ def notes(trace: Trace, probe: Probe) -> Iterator[str]:
         yield from _comparisons(trace, probe)
     if trace.target_facts.has_gpu:
         yield "What a GPU would do is predicted from TensorFlow's kernels and Keras's conditions."
+
+
+def _placements(trace: Trace) -> Iterator[str]:
+    used = sorted({device for each in trace.placements for device in each.devices or ()})
+    unknown = [trace.by_key[p.function].name for p in trace.placements if p.devices is None]
+    if used == [trace.device]:
+        yield f"The {'other ' if unknown else ''}work ran on {trace.device}."
+    elif used:
+        ops = sorted({op.op for each in trace.placements for op in each.fallen_back})
+        moved = f" Ops that ran elsewhere: {', '.join(ops)}." if ops else ""
+        yield f"{trace.device} was asked for; the work ran on {' and '.join(used)}.{moved}"
+    elif not trace.placements:
+        yield f"No function finished on {trace.device}, so there is no placement to report."
+    if unknown:
+        yield (
+            f"Where the ops of {names(unknown)} ran is unknown. TensorFlow tells that only on a "
+            "function's first call on a device, so define the function again to see it."
+        )
+
+
+def _against_cpu(trace: Trace, probe: Probe) -> Iterator[str]:
+    """That two CPUs agree is no news, unless `--compare` asks."""
+    if (trace.device or "").startswith("CPU") and not trace.compare:
+        return
+    for function, found in differs_from_cpu.comparisons(trace, probe):
+        subject = f"`{function.name}` on {trace.device}"
+        if found.verdict == "same":
+            yield (
+                f"{subject} gives the CPU's results, with a largest difference of "
+                f"{found.difference:.1g} ({found.detail})."
+            )
+        elif found.verdict == "rounding":
+            yield f"{subject} does not give exactly the CPU's results: {found.detail}."
+        elif found.verdict == "unknown":
+            yield f"{subject} could not be compared with the CPU: {found.detail}."
 
 
 def _comparisons(trace: Trace, probe: Probe) -> Iterator[str]:
