@@ -315,3 +315,20 @@ def test_an_overwritten_weight_and_an_optimizer_that_was_refused_its_slots(nb):
     ran = fix(nb, cell, changes)
     assert ran.error is None, ran.output
     assert nb.value("float(count.count), round(float(w), 3)") == (1, 0.25)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "%time step()",
+        "class Schedule:\n    def step(self): ...\nstep()",
+        "step()\ndef step(): ...",
+    ],
+    ids=["under a magic", "beside a method of its name", "defined again"],
+)
+def test_what_a_function_of_the_cell_changes_is_put_back(nb, rest):
+    nb.run("w, log = tf.Variable(0.0), []")
+    cell = f"def step():\n    w.assign_add(1.0)\n    log.append(1)\n{rest}\nraise KeyError"
+    ran = fix(nb, cell, {"raise KeyError": "pass"})
+    assert ran.error is None, ran.output
+    assert nb.value("float(w), log") == (1, [1])

@@ -43,22 +43,30 @@ def _tree(source: Source) -> ast.Module:
 def steps(source: Source, names: Collection[str]) -> list[Step]:
     """Returns a step for each statement. `names` are all that the notebook has."""
     body = _tree(source).body
-    in_magics = {w for _, rest in _MAGIC.findall(source.text) for w in re.findall(r"\w+", rest)}
-    found, fresh = [Step(frozenset(in_magics), frozenset())], frozenset[str]()
-    defined = (node for top in body for node in ast.walk(top) if isinstance(node, Defined))
-    later = defaultdict(frozenset, {node.name: reads_of(node) for node in defined})
+    found, fresh = [Step(_in_magics(source.text), frozenset())], frozenset[str]()
+    later: dict[str, frozenset[str]] = defaultdict(frozenset)
+    for defined in (node for top in body for node in ast.walk(top) if isinstance(node, Defined)):
+        later[defined.name] |= reads_of(defined)  # Several functions and methods may share a name.
     for node in body:
         mentioned = read_first([node])
         if not isinstance(node, Defined):
             # A function reads its names when it is called, at the earliest where it is mentioned.
-            deferred = reachable(filter(later.get, reads_of(node)), later.__getitem__)
+            text = "".join(source.lines[node.lineno - 1 : node.end_lineno])
+            named = reads_of(node) | _in_magics(text)
+            deferred = reachable(filter(later.get, named), later.__getitem__)
             mentioned |= set(deferred)
-            later |= {name: frozenset(deferred) for name in writes_of(node) if deferred}
+            for name in writes_of(node):
+                later[name] |= frozenset(deferred)
         mentioned.update(*map(_imported, ast.walk(node)))
         is_open = mentioned & _REFLECTIVE or "%run" in source.text
         found.append(Step(frozenset(names if is_open else mentioned), fresh))
         fresh |= surely_bound(node)
     return found
+
+
+def _in_magics(text: str) -> frozenset[str]:
+    """Returns the words after each magic, such as `%time`. The tree has only a `pass` for it."""
+    return frozenset(word for _, rest in _MAGIC.findall(text) for word in re.findall(r"\w+", rest))
 
 
 def _imported(node: ast.AST) -> list[str]:
