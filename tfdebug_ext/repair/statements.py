@@ -206,22 +206,42 @@ def _free(node: Defined) -> set[str]:
     return read_first(node.body) - {parameter.arg for parameter in find(node, ast.arg)}
 
 
+def _run_by(node: Defined) -> list[ast.stmt]:
+    """Returns a function's body, and those of the functions inside it that it calls."""
+    inner = [found for found in definitions(node) if isinstance(found, Definition)]
+
+    def called_by(caller: Defined) -> list[Defined]:
+        names = set().union(*map(calls, caller.body))
+        return [found for found in inner if found.name in names]
+
+    called = reachable(called_by(node), called_by)
+    return [*node.body, *(statement for found in called for statement in _run_by(found))]
+
+
 class CallGraph:
     """The notebook's functions and classes by name, to follow a statement's calls into them."""
 
     def __init__(self, trees: Iterable[ast.Module]) -> None:
         self._bodies: dict[str, list[ast.stmt]] = {}
         self._globals: dict[str, set[str]] = {}
+        methods: list[Defined] = []
         for node in (node for tree in trees for node in definitions(tree)):
             if isinstance(node, Definition):
-                self._bodies[node.name] = list(node.body)
+                self._bodies[node.name] = _run_by(node)
                 self._globals[node.name] = _free(node)
                 continue
             self._bodies[node.name] = [ast.Expr(ast.Call(base, [], [])) for base in node.bases]
             for method in definitions(node):
-                name = node.name if method.name == "__init__" else method.name
-                self._bodies.setdefault(name, []).extend(method.body)
-                self._globals.setdefault(name, set()).update(_free(method))
+                if method.name == "__init__":
+                    self._add(node.name, method)
+                else:
+                    methods.append(method)
+        for method in methods:  # A later function replaces a function of its name, but no method.
+            self._add(method.name, method)
+
+    def _add(self, name: str, method: Defined) -> None:
+        self._bodies.setdefault(name, []).extend(_run_by(method))
+        self._globals.setdefault(name, set()).update(_free(method))
 
     def reach(self, node: ast.AST) -> set[str]:
         def called_by(name: str) -> Iterator[str]:
