@@ -11,7 +11,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tfdebug_ext.analysis.scopes import reads_of, writes_of
-from tfdebug_ext.analysis.syntax import Definition, find, first_name, is_store, last_name
+from tfdebug_ext.analysis.syntax import (
+    Comprehension,
+    Definition,
+    find,
+    first_name,
+    is_store,
+    last_name,
+)
 from tfdebug_ext.model.reachable import reachable
 from tfdebug_ext.model.source import Source
 from tfdebug_ext.repair.files import shown
@@ -183,13 +190,24 @@ def _read_first(node: ast.stmt) -> set[str]:
     if isinstance(node, ast.Delete):
         return set().union(*(reads_of(t) for t in node.targets if not isinstance(t, ast.Name)))
     if not isinstance(node, (*LOOPS, ast.If, ast.With, Defined)):
-        own = (writes_of(loop.target) for loop in find(node, ast.comprehension))
-        outermost = (reads_of(loop.iter) for loop in find(node, ast.comprehension))
-        return set(reads_of(node)).difference(*own).union(*outermost)
+        return _outer_reads(node)
     head = [child for child in ast.iter_child_nodes(node) if not isinstance(child, ast.stmt)]
     inner = set() if isinstance(node, Definition) else read_first(node.body)
     inner |= read_first(getattr(node, "orelse", ()))
     return inner.difference(*map(writes_of, head)).union(*map(reads_of, head))
+
+
+def _outer_reads(node: ast.AST) -> set[str]:
+    """Returns the names that code reads, less the variables of its own comprehensions."""
+    if isinstance(node, ast.Name):
+        return set() if is_store(node) else {node.id}
+    found = set().union(*map(_outer_reads, ast.iter_child_nodes(node)))
+    if isinstance(node, ast.AugAssign):
+        return found | writes_of(node.target)
+    if isinstance(node, Comprehension):
+        own = (writes_of(clause.target) for clause in node.generators)
+        return found.difference(*own) | _outer_reads(node.generators[0].iter)
+    return found
 
 
 def changed_by(node: ast.stmt) -> set[str]:
