@@ -86,7 +86,6 @@ def _running_lambda(
     if frame.function in ("<listcomp>", "<dictcomp>", "<setcomp>", "<genexpr>"):
         return None
     found = syntax.find(syntax.header(statement), ast.Lambda)
-    found.sort(key=lambda each: (each.lineno, each.col_offset))
     place, keyword = _LAMBDAS.get(role, (0, ""))
     for each in found:
         if isinstance(parent := syntax.parent(each), ast.keyword) and parent.arg == keyword:

@@ -81,7 +81,7 @@ class Program:
     def find(self, kind: type[N]) -> list[N]:
         """Returns the nodes of one kind in the whole program, oldest first."""
         if kind not in self._found:
-            self._found[kind] = [node for tree in self.trees for node in syntax.find(tree, kind)]
+            self._found[kind] = [*syntax.find(self.trees, kind)]
         return [node for node in self._found[kind] if isinstance(node, kind)]
 
     def occurrences(self, variable: Variable, near: ast.AST | None = None) -> list[ast.AST]:

@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cache
 from itertools import accumulate
+from operator import itemgetter
 from typing import Any, TypeVar
 
 from tfdebug_ext.model.source import Frame, Location, Source
@@ -215,9 +216,21 @@ def walk(roots: Nodes) -> Iterator[ast.AST]:
 
 
 def find(roots: Nodes, kind: type[N]) -> list[N]:
-    """Returns the nodes of one kind in or under `roots`, in the order of the text."""
-    found = [node for node in walk(roots) if isinstance(node, kind)]
-    return sorted(found, key=lambda n: (getattr(n, "lineno", 0), getattr(n, "col_offset", 0)))
+    """Returns the nodes of one kind in or under `roots`, in the order of the text.
+
+    Each cell or file keeps its nodes together, and they follow one another as in `roots`.
+    """
+    ranks: dict[ast.Module, int] = {}
+    found: list[tuple[tuple[int, int, int], N]] = []
+    for each in [roots] if isinstance(roots, ast.AST) else roots:
+        tree = vars(each).get("_tree")  # Code that was put together from parts has none.
+        rank = ranks.setdefault(tree, len(ranks)) if tree else 0
+        found += (
+            ((rank, getattr(node, "lineno", 0), getattr(node, "col_offset", 0)), node)
+            for node in ast.walk(each)
+            if isinstance(node, kind)
+        )
+    return [node for _, node in sorted(found, key=itemgetter(0))]
 
 
 def header(statement: ast.AST) -> list[ast.expr]:
