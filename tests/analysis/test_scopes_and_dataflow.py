@@ -124,3 +124,8 @@ def test_a_replaced_cell_is_not_parsed_again_by_later_checks():
     syntax.forget()
     assert len(Cells(*texts).program.trees) == 1
     assert syntax.tree_of.cache_info().misses == 1
+
+
+def test_a_jump_in_the_else_of_a_loop_leaves_the_loop_around_it():
+    cells = Cells("for i in a:\n    for j in b:\n        continue\n    else:\n        break")
+    assert list(flow.jumps_out(cells.node("for i").body)) == [cells.node("break")]

@@ -186,14 +186,13 @@ def jumps_out(statements: Iterable[ast.stmt]) -> Iterator[ast.stmt]:
     """Yields each `return`, `break` and `continue` that leaves these statements."""
     statements = list(statements)
     for node in syntax.find(statements, ast.stmt):
-        catches: type | tuple[type, ...] = (ast.FunctionDef, ast.AsyncFunctionDef)
         if isinstance(node, ast.Break | ast.Continue):
-            catches = (ast.For, ast.While)
-        elif not isinstance(node, ast.Return):
+            loops = (outer for outer in syntax.ancestors(node) if isinstance(outer, syntax.Loop))
+            owner: ast.AST | None = next((o for o in loops if syntax.contains(o.body, node)), None)
+        elif isinstance(node, ast.Return):
+            owner = syntax.function_of(node)
+        else:
             continue
-        owner = next(
-            (outer for outer in syntax.ancestors(node) if isinstance(outer, catches)), None
-        )
         if owner is None or not syntax.contains(statements, owner):
             yield node
 
