@@ -107,7 +107,23 @@ def _is_private(program: Program, target: ast.expr, region: list[ast.AST]) -> bo
         return syntax.contains(region, scopes.variable_of(first).scope or syntax.root(first))
     defined = [d for d in dataflow.definitions(program, first) if d is not first]
     made = (syntax.assigned_value(d) if syntax.contains(region, d) else None for d in defined)
-    return bool(defined) and all(value and not syntax.first_name(value) for value in made)
+    return bool(defined) and all(value and _is_new(value) for value in made)
+
+
+def _is_new(value: ast.expr) -> bool:
+    """Does the expression make an object, and not pick one that is there already?"""
+    match value:
+        case ast.Name():
+            return False
+        case ast.Attribute() | ast.Subscript() | ast.NamedExpr():
+            return _is_new(value.value)
+        case ast.IfExp():
+            return _is_new(value.body) and _is_new(value.orelse)
+        case ast.BoolOp():
+            return all(map(_is_new, value.values))
+        case ast.Call():
+            return syntax.last_name(value.func) not in ("get", "setdefault", "getattr")
+    return True
 
 
 def _of_call(program: Program, call: ast.Call, active: tuple[Function, ...]) -> Iterator[Effect]:
