@@ -1,7 +1,8 @@
 import pytest
 from support.text import Cells
 
-from tfdebug_ext.analysis import arguments, calls, effects, places, symbols, syntax, types
+from tfdebug_ext.analysis import arguments, calls, effects, places, symbols, syntax, types, wrappers
+from tfdebug_ext.model.python import Place
 
 CLASSES = """
     class Base:
@@ -155,3 +156,61 @@ def test_a_store_under_a_test_of_its_own_place_is_a_cache(body, is_cache):
     cells = Cells(f"def f(self, x):\n    {body}\n")
     store = syntax.targets(cells.node("self.mask = x"))[0]
     assert bool(places.cache_guard(cells.program, store)) == is_cache
+
+
+def test_the_newest_wrapper_comes_first_whatever_its_line():
+    cells = Cells("def f(x): ...\n\nold = tf.function(f)", "new = tf.function(f, jit_compile=True)")
+    found = wrappers.wrappers(cells.program, cells.node("def f"))
+    assert [syntax.source_of(each.node).cell for each in found] == [2, 1]
+
+
+def test_a_trace_began_with_the_store_of_the_latest_cell():
+    cells = Cells("steps = 1\n\nrate = 0.1", "rate = 0.2", "def f(x):\n    return rate * x")
+    place, traced_at = Place("rate", "rate", "global"), syntax.frame_of(cells.node("return"))
+    found = places.references(cells.program, place)
+    assert [syntax.source_of(node).cell for node in found] == [1, 2, 3]
+    assert places.first_store(cells.program, place, found, traced_at) is found[1]
+
+
+@pytest.mark.parametrize(
+    ("expression", "dtype"),
+    [
+        ("tf.math.is_nan(x)", "bool"),
+        ("~tf.math.is_finite(x)", "bool"),
+        ("tf.greater(x, 0) & tf.not_equal(x, 2)", "bool"),
+        ("keras.ops.isnan(x)", "bool"),
+        ("np.isinf(x)", "bool"),
+        ("tf.sequence_mask(n)", "bool"),
+        ("tf.sequence_mask(n, dtype=tf.float32)", "float32"),
+        ("tf.where(x > 0)", "int64"),
+        ("tf.where(x > 0, n, 0)", "int32"),
+        ("tf.where(x > 0, 1, 0)", None),
+        ("tf.math.count_nonzero(x > 0)", "int64"),
+        ("tf.argsort(x)", "int32"),
+        ("tf.argmax(x)", "int64"),
+        ("tf.argmax(x, output_type=tf.int32)", "int32"),
+        ("tf.shape(x, out_type=tf.int64)", "int64"),
+        ("tf.sqrt(x)", "float32"),
+        ("n / 2", "float64"),
+        ("n // 2", "int32"),
+    ],
+)
+def test_the_dtype_of_a_result_need_not_be_that_of_its_operands(expression, dtype):
+    cells = Cells(f"y[{expression}] = 0", x="float32", n="int32")
+    assert types.value_of(cells.program, cells.node(expression)).dtype == dtype
+
+
+@pytest.mark.parametrize(
+    ("made", "is_shared"),
+    [
+        ("log or []", True),
+        ("first if x else second", True),
+        ("logs.get('loss')", True),
+        ("getattr(model, 'log')", True),
+        ("[] if x else [0]", False),
+        ("list(log)", False),
+    ],
+)
+def test_a_write_to_an_object_that_was_only_picked_is_an_effect(made, is_shared):
+    cells = Cells(f"def f(x):\n    own = {made}\n    own.append(x)")
+    assert bool(effects.effects(cells.program, cells.node("def f").body, "write")) == is_shared

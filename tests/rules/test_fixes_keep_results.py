@@ -243,3 +243,29 @@ def test_a_split_does_not_leave_a_growing_array_to_give_a_wrong_value(nb, tmp_pa
         assert "unsupported-op" in ran.rules, ran.output
     else:
         assert nb.value("float(left)") == 48, ran.output
+
+
+@pytest.mark.parametrize(
+    ("index", "has_fix"),
+    [
+        ("tf.math.is_nan(x)", True),
+        ("~tf.math.is_finite(x)", True),
+        ("tf.greater(x, 2.0)", True),
+        ("tf.math.is_nan(x[:, 0])", True),
+        ("tf.argmax(x[1])", True),
+        ("-1", True),
+        ("tf.argsort(x[1])[:1]", False),
+        ("[0, 1]", False),
+        ("0, tf.math.is_nan(x[0])", False),
+    ],
+)
+def test_an_assignment_at_computed_places_gives_what_numpy_does(nb, index, has_fix):
+    nb.run("x = np.array([[np.nan, 1], [2, 3]], 'float32')")
+    clean = f"@tf.function\ndef clean(x):\n    x[{index}] = 0\n    return x"
+    ran = nb.check(f"{clean}\ny = clean(tf.constant(x))")
+    assert ran.rules == ["assignment-in-place"], ran.output
+    for text in ran.report.fixed_cells().values():
+        nb.run(text)
+        nb.run(f"x[tuple(map(np.asarray, ({index},)))] = 0")
+        np.testing.assert_array_equal(*nb.value("y.numpy(), x"))
+    assert bool(ran.report.fixed_cells()) == has_fix

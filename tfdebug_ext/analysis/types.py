@@ -32,13 +32,19 @@ _BUILTINS: dict[str, Kind] = {
     "sorted": "list",
     "dict": "dict",
 }
+_PREDICATES = (
+    "is_nan", "is_inf", "is_finite", "isnan", "isinf", "isfinite", "isposinf", "isneginf",
+    "isclose", "allclose", "isin", "equal", "not_equal", "less", "less_equal", "greater",
+    "greater_equal", "logical_and", "logical_or", "logical_not", "logical_xor", "reduce_any",
+    "reduce_all", "any", "all", "is_non_decreasing", "is_strictly_increasing", "in_top_k",
+    "sequence_mask", "regex_full_match", "signbit",
+)  # fmt: skip
 _INDICES = {
-    "tf.shape": "int32",
-    "tf.size": "int32",
-    "tf.rank": "int32",
-    "tf.argmax": "int64",
-    "tf.argmin": "int64",
+    **dict.fromkeys(("tf.shape", "tf.size", "tf.rank", "tf.argsort", "tf.searchsorted"), "int32"),
+    **dict.fromkeys(("keras.ops.argmax", "keras.ops.argmin", "keras.ops.argsort"), "int32"),
+    **dict.fromkeys(("tf.argmax", "tf.argmin", "tf.math.count_nonzero"), "int64"),
 }
+_DTYPE_PARAMETERS = ("dtype", "output_type", "out_type")
 
 
 def observed_values(program: Program, node: ast.expr | ast.arg) -> tuple[Value, ...]:
@@ -126,7 +132,10 @@ def _arithmetic(parts: list[Value | None], divides: bool) -> Value | None:
     best = max(filter(None, parts), key=_rank, default=None)
     if best and best.kind in TENSORS:
         dtypes = (part.dtype for part in parts if part and part.kind in TENSORS and part.dtype)
-        return _tensor(next(dtypes, None))
+        dtype = next(dtypes, None)
+        if divides and dtype and "int" in dtype:
+            dtype = "float32" if dtype.endswith(("8", "16")) else "float64"
+        return _tensor(dtype)
     if best is None or None in parts:
         return None
     return Value("float" if divides and best.kind in NUMBERS else best.kind, "", best.dtype)
@@ -164,18 +173,27 @@ def _result(program: Program, call: ast.Call, depth: int) -> Value | None:
         given.append(call.func.value)
     operands = [value.item or value for node in given if (value := value_of(program, node, depth))]
     held = [part.dtype for part in operands if part.kind in TENSORS]
+    name = found.name if found and found.name else syntax.last_name(call.func)
+    answer = "bool" if name in _PREDICATES else None
     if symbols.makes_ops(program, call):
+        named = (arguments.argument(program, call, each) for each in _DTYPE_PARAMETERS)
+        asked = dtype_named(program, next(filter(None, named), None))
         if api := symbols.called(program, call, *_INDICES):
-            return _tensor(_INDICES[api])
-        asked = dtype_named(program, arguments.argument(program, call, "dtype"))
+            return _tensor(asked or _INDICES[api])
+        if symbols.called(program, call, "tf.where", "keras.ops.where"):
+            if len(call.args) + len(call.keywords) == 1 and symbols.called(
+                program, call, "tf.where"
+            ):
+                return _tensor("int64")
+            held = held[1:] if held[:1] == ["bool"] else held  # The condition only picks.
         made = [op for op in ops_of(program, call) if op.outputs] if not asked else []
         is_outermost = getattr(syntax.statement_of(call), "value", None) is call
         if made and is_outermost and made[-1].outputs[0].dtype not in ("resource", "variant"):
             return _tensor(made[-1].outputs[0].dtype)
         floats = (dtype for dtype in held if dtype and "float" in dtype)
-        return _tensor(asked or next(floats, None) or next(iter(held), None))
+        return _tensor(asked or answer or next(floats, None) or next(iter(held), None))
     if held and (found is None or found.package in ("numpy", "math")):
-        return _tensor(held[0])  # What the call will be, once an op is in its place.
+        return _tensor(answer or held[0])  # What the call will be, once an op is in its place.
     if found and found.package == "math":
         return Value("int" if found.name in ("floor", "ceil") else "float", "")
     return Value("array", "") if found and found.package == "numpy" else None

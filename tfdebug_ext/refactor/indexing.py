@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from tfdebug_ext.analysis import dataflow, effects, scopes, syntax, types
 from tfdebug_ext.analysis.program import Program
-from tfdebug_ext.model.python import TENSORS
+from tfdebug_ext.model.python import NUMBERS, TENSORS
 from tfdebug_ext.model.source import Frame
 from tfdebug_ext.refactor import normalize, replace_call
 from tfdebug_ext.refactor.patch import Patch
@@ -102,8 +102,11 @@ def to_scatter(patch: Patch, target: ast.Subscript) -> None:
     is_cut = any(isinstance(index, ast.Slice) for index in _indices(target))
     if not (verb and is_plain and name.isidentifier()):
         raise Refusal(f"no single op makes the change to {syntax.brief(target)}")
+    if not is_mask and (several := _array_index(patch.program, target)):
+        raise Refusal(f"{syntax.brief(several)} picks several places, as only NumPy's indices can")
     value = patch.quote(syntax.header(statement)[-1])
-    if is_cut or (is_mask and not (verb == "update" and _selects(patch.program, target))):
+    is_spread = is_cut or (not is_mask and _fills_rows(patch.program, target))
+    if is_spread or (is_mask and not (verb == "update" and _selects(patch.program, target))):
         places, flat = patch.fresh("places", target), patch.fresh("flat", target)
         numbered = f"{tf}.reshape({tf}.range({tf}.size({name})), {tf}.shape({name}))"
         spread = f"{tf}.broadcast_to({tf}.cast({value}, {name}.dtype), {tf}.shape({places}))"
@@ -127,6 +130,29 @@ def to_scatter(patch: Patch, target: ast.Subscript) -> None:
         )
         text = f"{tf}.tensor_scatter_nd_{verb}({name}, [[{', '.join(spelled)}]], [{value}])"
     patch.replace(statement, f"{name} = {text}")
+
+
+def _array_index(program: Program, target: ast.Subscript) -> ast.expr | None:
+    """Returns an index that is known to be a mask, a list or an array, and so no single place."""
+    for index in _indices(target):
+        if (value := types.value_of(program, index)) is None:
+            continue
+        shape = value.shape
+        if value.kind in TENSORS and index is target.slice and not syntax.dotted(index):
+            # The index is evaluated last.
+            made = [op.outputs[0] for op in types.ops_of(program, index) if op.outputs]
+            shape = next((kind.shape for kind in made[-1:] if kind.dtype == value.dtype), None)
+        if value.dtype == "bool" or value.kind == "list" or shape:
+            return index
+    return None
+
+
+def _fills_rows(program: Program, target: ast.Subscript) -> bool:
+    """Is one number given to all the elements of a row, as by `matrix[0] = 0`?"""
+    given = syntax.header(syntax.statement_of(target))[-1]
+    whole, value = (types.value_of(program, part) for part in (target.value, given))
+    is_number = value is not None and (value.kind in NUMBERS or value.shape == ())
+    return is_number and whole is not None and len(whole.shape or ()) > len(_indices(target))
 
 
 def _selects(program: Program, target: ast.Subscript) -> bool:
