@@ -77,6 +77,37 @@ def test_half_precision_inside_a_branch_does_not_excuse_a_wrong_fix(nb):
     assert compared(fix(nb, cell, {"* 0.5": "* 0.503"}, "safe")).verdict == "different"
 
 
+@pytest.mark.parametrize(
+    ("left", "told"),
+    [
+        ("{'a': [1, 2], 'b': ['x' * 40], 'c': set()}", "`v`"),
+        ("{k, 9}", "part of `v`"),
+        ("['x' * 40 + str(k)]", "part of `v`"),
+        ("[[k * (n == 150)] for n in range(300)]", "part of `v`"),
+        ("{(1, 2): k}", "part of `v`"),
+        ("{k: 1}", "part of `v`"),
+        ("[[[[[[[[k]]]]]]]]", "part of `v`"),
+        ("[1, np.array([None, k])]", "part of `v`"),
+        ("{n: k * (n == 5_999) for n in range(6_000)}", "part of `v`"),
+    ],
+)
+def test_a_name_that_was_not_compared_whole_is_not_vouched_for_whole(nb, left, told):
+    cell = f"tf.function(lambda: tf.ones(2))()\nv = (lambda k: {left})(1 + 0)"
+    (*_, comparison) = fix(nb, cell, {"1 + 0": "2 + 0"}, "safe").report.proof.comparisons
+    assert comparison.verdict == "same"
+    assert comparison.detail.rpartition("also ")[2] == f"{told} as the cell left them"
+
+
+def test_variables_that_are_nan_in_both_runs_do_not_count_as_agreeing(nb):
+    cell = """
+        good, bad = tf.Variable(1.0), tf.Variable(np.nan)
+        out = tf.function(lambda: good + 0)()
+    """
+    assert (
+        "and 1 variable as the cell left" in compared(fix(nb, cell, {"+ 0": "- 0"}, "safe")).detail
+    )
+
+
 def test_a_model_that_the_cell_builds_again_is_compared_on_the_same_weights(nb):
     cell = """
         net = keras.Sequential([keras.Input((3,)), keras.layers.Dense(3), keras.layers.Dense(3)])

@@ -15,15 +15,19 @@ from tfdebug_ext.runtime.graphs.graphs import on_host
 from tfdebug_ext.runtime.objects import heap, keras_types, user_owned, values
 from tfdebug_ext.runtime.objects.callables import closure, python_function
 from tfdebug_ext.runtime.record.recorded_calls import RecordedCall
-from tfdebug_ext.runtime.replay.results import Sample
+from tfdebug_ext.runtime.replay.results import LEFT_OUT, Sample
 from tfdebug_ext.runtime.state import kinds, slots, survey
 
 MAX_BYTES = 256 * 2**20
 """Of the values that a run left, and again of its variables."""
 MAX_VALUES = 5_000
 MAX_DEPTH = 6
+MAX_ITEMS = 200
+"""Of a list that holds more than numbers. Half are taken from each end."""
+MAX_CHARACTERS = 40
 LENGTH = ".__len__()"
 """Ends the path of a container's length."""
+_NOTHING = np.empty(0)
 
 
 def handles(namespace: Mapping[str, Any]) -> dict[str, Any]:
@@ -102,17 +106,19 @@ def variables(state: Iterable[survey.Piece], paths: Mapping[int, str]) -> dict[s
 
 
 def bound_values(namespace: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
-    """Returns the numbers and arrays under these names, by path."""
+    """Returns the numbers and arrays under these names, by path. `LEFT_OUT` marks each gap."""
     found: dict[str, Any] = {}
     room = MAX_BYTES
     for name in sorted(namespace.keys() & names):
         for path, value in _leaves(name, namespace[name], MAX_DEPTH, set()):
             held = array(value) if type(value) is ops.EagerTensor else np.asarray(value)
             if len(found) >= MAX_VALUES:
-                return found
+                return found | {name + LEFT_OUT: _NOTHING}
             if held.nbytes <= room and (held.dtype != object or tf.is_tensor(value)):
                 found[path] = held.copy() if isinstance(value, np.ndarray) else held
                 room -= held.nbytes
+            else:
+                found[path + LEFT_OUT] = _NOTHING
     return found
 
 
@@ -127,11 +133,19 @@ def _leaves(path: str, value: Any, depth: int, seen: set[int]) -> Iterator[tuple
     if kind in _NUMBERS or issubclass(kind, np.number | np.bool_) or _is_plain(value):
         yield path, value
     elif kind is np.ndarray:
-        yield from [(path, value)] if value.dtype.kind in "biufcSU" else ()
-    elif depth and id(value) not in seen:
+        yield (path, value) if value.dtype.kind in "biufcSU" else (path + LEFT_OUT, _NOTHING)
+    elif id(value) not in seen:
         seen.add(id(value))
         for step, item in _parts(value):
+            if not depth:
+                yield path + LEFT_OUT, _NOTHING
+                seen.remove(id(value))  # A shorter path may lead to it.
+                return
             yield from _leaves(path + step, item, depth - 1, seen)
+
+
+def _gap(is_there: bool) -> list[tuple[str, Any]]:
+    return [(LEFT_OUT, _NOTHING)] if is_there else []
 
 
 def _parts(value: Any) -> Iterable[tuple[str, Any]]:
@@ -140,9 +154,10 @@ def _parts(value: Any) -> Iterable[tuple[str, Any]]:
         value, kind = tf.nest.flatten(value, expand_composites=True), list
     if issubclass(kind, dict):
         named = [(f"[{k!r}]", item) for k, item in dict.items(value) if type(k) in heap.SCALARS]
-        return [(LENGTH, user_owned.length(value)), *named]
+        length = user_owned.length(value)
+        return [(LENGTH, length), *named, *_gap(len(named) < length)]
     if issubclass(kind, set):
-        return [(LENGTH, user_owned.length(value))]
+        return [(LENGTH, length := user_owned.length(value)), *_gap(length > 0)]
     if (function := python_function(value)) and user_owned.is_users(function.__module__):
         return ((f".{name}", item) for name, item in closure(function).items())
     if issubclass(kind, values.SEQUENCES):
@@ -150,9 +165,11 @@ def _parts(value: Any) -> Iterable[tuple[str, Any]]:
         if all(type(item) in _NUMBERS or issubclass(type(item), np.number) for item in items):
             return [("", np.array(items))]
         if all(type(item) in (str, np.str_) and not _MADE_UP.search(item) for item in items):
-            return [("", np.array([item[:40] for item in items]))]
-        ends = range(len(items)) if len(items) <= 200 else (*range(100), *range(-100, 0))
-        return [(LENGTH, len(items)), *((f"[{index}]", items[index]) for index in ends)]
+            starts = np.array([item[:MAX_CHARACTERS] for item in items])
+            return [("", starts), *_gap(max(map(len, items)) > MAX_CHARACTERS)]
+        is_cut, half = len(items) > MAX_ITEMS, MAX_ITEMS // 2
+        ends = (*range(half), *range(-half, 0)) if is_cut else range(len(items))
+        return [(LENGTH, len(items)), *((f"[{n}]", items[n]) for n in ends), *_gap(is_cut)]
     held = user_owned.attributes(value)
     if keras_types.is_a(value, "History"):
         return [(".history", held.get("history"))]

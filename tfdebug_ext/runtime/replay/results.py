@@ -21,6 +21,8 @@ DRIFT = 1e-2
 NEGLIGIBLE = 1e-5
 """A bound number that moves less may be a residual, such as an error against a reference."""
 MAX_NAMED = 4
+LEFT_OUT = "[…]"
+"""Ends the path of an empty array that stands for values that were not collected."""
 WAS_WRONG = "the first run's results were wrong"
 
 
@@ -230,11 +232,15 @@ def compare_values(
                     found.mismatch = Mismatch(pair.name, gap, is_slight, "other variables", by_gpu)
                     return found
                 found.drift = max(found.drift, gap)
+            if not closeness.says_something(pair):
+                continue
             if is_variable:
                 variables += 1
-            elif closeness.says_something(pair):
-                named.append(f"`{root_of(path)}`")
-    named = list(dict.fromkeys(named))
+            else:
+                named.append(root_of(path))
+    gaps = (path for path in first.values if path.endswith(LEFT_OUT))
+    in_part = {root_of(path) for path in (*gaps, *(first.values.keys() ^ second.values.keys()))}
+    named = [f"part of `{n}`" if n in in_part else f"`{n}`" for n in dict.fromkeys(named)]
     words = named[:MAX_NAMED]
     words += [count(len(named) - MAX_NAMED, "more name")] if named[MAX_NAMED:] else []
     words += [count(variables, "variable")] if variables else []
