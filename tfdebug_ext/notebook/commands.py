@@ -93,7 +93,7 @@ class Commands:
 
     def _edit(self, number: int | None) -> None:
         session = self._session
-        if number is None and session.asked:
+        if number is None and session.asked and session.asked.fixes:
             session.apply_without_running(session.asked.result, session.asked.fixes)
             return
         result = session.newest_result

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, cast
 
@@ -19,9 +19,9 @@ from tfdebug_ext.notebook import hosts, options
 from tfdebug_ext.notebook.check import Result
 from tfdebug_ext.notebook.options import Options
 from tfdebug_ext.notebook.ui import output, progress
-from tfdebug_ext.repair import applying
-from tfdebug_ext.repair.applying import NeedsConsent
+from tfdebug_ext.repair import applying, consent
 from tfdebug_ext.repair.cells import Cells
+from tfdebug_ext.repair.consent import Asked, NeedsConsent
 from tfdebug_ext.repair.files import FileError
 from tfdebug_ext.repair.undoing import Applied, Round
 from tfdebug_ext.views import wording
@@ -60,6 +60,7 @@ class Request:
     result: Result
     fixes: Sequence[Fix]
     agreed: bool = False
+    """To what was asked about this same request, and to nothing else."""
     reruns: bool = True
     on_gpu: bool = False
 
@@ -69,9 +70,19 @@ class Request:
         return replace(chosen, device="GPU:0") if self.on_gpu else chosen
 
     @property
+    def key(self) -> Hashable:
+        return frozenset(fix.key for fix in self.fixes), self.reruns, self.on_gpu
+
+    @property
+    def asked(self) -> Asked | None:
+        """What it says yes to."""
+        return self.result.asked.get(self.key) if self.agreed else None
+
+    @property
     def objection(self) -> str | None:
-        """Why these fixes were taken back before, if they were."""
-        return self.result.taken_back.get(frozenset(fix.key for fix in self.fixes))
+        """The question to ask, if these fixes were taken back before."""
+        worse = self.result.taken_back.get(frozenset(fix.key for fix in self.fixes))
+        return worse and f"it was tried and taken back, since {worse}"
 
 
 @dataclass(eq=False)
@@ -118,15 +129,19 @@ class Fixer(ABC):
         self._withdraw_awaited()
         self.asked, fixes = None, request.fixes
         refusal = "Not applied" if fixes else "Not run"
+        asked = request.asked
+        changed = asked.changed(self.shell) if asked else []
+        agreed = asked.questions if asked and not changed else frozenset()
         try:
-            if request.objection and request.reruns and not request.agreed:
-                raise NeedsConsent(f"it was tried and taken back, since {request.objection}")
+            if request.objection and request.reruns:
+                consent.require([request.objection], agreed)
             return applying.apply(
-                self.shell, self.cells, request.result, fixes, request.agreed, request.reruns
+                self.shell, self.cells, request.result, fixes, agreed, request.reruns
             )
         except NeedsConsent as reason:
-            self.asked = request
-            raise Question(f"{refusal} yet: {reason}.") from None
+            self._wait_for_consent(request, {*agreed, *reason.questions})
+            news = f" {names(changed)} changed after you were asked." if changed else ""
+            raise Question(f"{refusal} yet: {reason}.{news}") from None
         except FileError as error:
             raise RefusedError(f"{refusal}: {error}.") from None
         except ChangedCellError as error:
@@ -136,6 +151,10 @@ class Fixer(ABC):
             raise RefusedError(
                 f"{refusal}, and nothing was changed: the edited code raised {error!r}."
             ) from None
+
+    def _wait_for_consent(self, request: Request, questions: Collection[str]) -> None:
+        self.asked = request
+        request.result.asked[request.key] = Asked.now(self.shell, questions)
 
     def _judge(self, again: Again | None, result: Result, error: BaseException | None) -> None:
         """Call when the run that follows a fix has ended."""
@@ -169,7 +188,9 @@ class Fixer(ABC):
         result = request.result
         result.taken_back[frozenset(fix.key for fix in made.fixes)] = proof.worse
         proof = Proof(comparisons=proof.comparisons, worse=proof.worse, taken_back=True)
-        result.report, self.asked = replace(result.report, proof=proof), request
+        result.report = replace(result.report, proof=proof)
+        agreed = request.asked.questions if request.asked else ()
+        self._wait_for_consent(request, {*agreed, cast(str, request.objection)})
         self._restate(result, shows=again.is_front_ends)
         told = [] if again.is_front_ends else list(wording.proof_lines(proof))
         if told := told + _not_put_back(left):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +11,7 @@ from tfdebug_ext.model.fix import ChangedCellError, Fix
 from tfdebug_ext.model.report import Report
 from tfdebug_ext.model.source import Source
 from tfdebug_ext.model.words import names
-from tfdebug_ext.repair import footprint
+from tfdebug_ext.repair import consent, footprint
 from tfdebug_ext.repair.cell_run import CellRun
 from tfdebug_ext.repair.cells import Cells, user_names
 from tfdebug_ext.repair.files import FileError
@@ -25,10 +25,6 @@ if TYPE_CHECKING:
 
 MAX_PLANS = 12
 """Of one report. Later fixes get theirs when they are applied."""
-
-
-class NeedsConsent(Exception):
-    """Its text says what the fix would lose or repeat. Nothing has been changed."""
 
 
 def with_plans(shell: Any, cells: Cells, result: CellRun, has_just_ended: bool) -> Report:
@@ -122,11 +118,17 @@ def _layers(result: CellRun, fixes: Sequence[Fix]) -> list[tuple[Any, str]]:
 
 
 def apply(
-    shell: Any, cells: Cells, result: CellRun, fixes: Sequence[Fix], agreed: bool, reruns: bool
+    shell: Any,
+    cells: Cells,
+    result: CellRun,
+    fixes: Sequence[Fix],
+    agreed: Collection[str],
+    reruns: bool,
 ) -> tuple[Round, list[str]]:
     """All of it, or nothing. Also returns what to tell the user.
 
     Unless the cell `reruns`, its own code is edited in place too, and its work stays.
+    `agreed` are the questions that the user has said yes to. Any other raises `NeedsConsent`.
     """
     report = result.report
     for number in (*report.fixed_cells(fixes), report.cell):
@@ -134,8 +136,8 @@ def apply(
             raise ChangedCellError(f"In [{number}] has changed since this report was made.")
     modules = _modules(fixes)
     rollback = _rollback(shell, cells, result) if reruns else None
-    if rollback and rollback.questions and not agreed:
-        raise NeedsConsent("; ".join(rollback.questions))
+    if rollback:
+        consent.require(rollback.questions, agreed)
     made, told = Round(shell, result, fixes, modules), [f"Applied: {fix.title}." for fix in fixes]
     try:
         if rollback:
@@ -163,7 +165,9 @@ def _roll_back(shell: Any, cells: Cells, made: Round, rollback: Rollback) -> lis
     return list(_put_back(result, rollback, "the earlier run"))
 
 
-def _edit(shell: Any, cells: Cells, made: Round, agreed: bool, reruns: bool) -> list[str]:
+def _edit(
+    shell: Any, cells: Cells, made: Round, agreed: Collection[str], reruns: bool
+) -> list[str]:
     """Gives the live objects the fixed code."""
     from tfdebug_ext.repair.top_level import Kernel
     from tfdebug_ext.runtime.state import built_objects, dead_tensors
@@ -172,8 +176,8 @@ def _edit(shell: Any, cells: Cells, made: Round, agreed: bool, reruns: bool) -> 
     result, report = made.result, made.result.report
     kernel = Kernel(shell, cells, report.source(report.cell), reruns, result.stopped_at)
     plan = _plan(kernel, result, made.fixes, made.modules, False)
-    if plan and not agreed and (questions := plan.questions()):
-        raise NeedsConsent("; ".join(questions))
+    if plan:
+        consent.require(plan.questions(), agreed)
     told = [line for line in (plan.words() if plan else ()) if not line.startswith("Ask")]
     transaction = Transaction()
     try:
@@ -184,8 +188,8 @@ def _edit(shell: Any, cells: Cells, made: Round, agreed: bool, reruns: bool) -> 
         for layer, change in _layers(result, made.fixes):
             built_objects.change_layer(layer, change, transaction)
         lost = plan.run(transaction, made.after_revert) if plan else []
-        if lost and not agreed:
-            raise NeedsConsent(f"it would lose {', '.join(lost)}")
+        if lost:
+            consent.require([f"it would lose {', '.join(lost)}"], agreed)
         dead = dead_tensors.clear_dead_tensors(user_names(shell), shell.user_ns, transaction)
         for module in made.modules:
             dead += dead_tensors.clear_dead_tensors(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from tfdebug_ext.model.report import Report
 
 if TYPE_CHECKING:
+    from tfdebug_ext.repair.consent import Asked
     from tfdebug_ext.repair.effects import Effects
     from tfdebug_ext.runtime.replay.originals import Baseline
 
@@ -38,6 +39,8 @@ class CellRun:
     fixed_by: FixStatus | None = None
     taken_back: dict[Hashable, str] = field(default_factory=dict)
     """For each set of its fixes that made things worse, how it did."""
+    asked: dict[Hashable, Asked] = field(default_factory=dict)
+    """For each way of fixing or running it again, what the user has been asked."""
 
     @property
     def was_long(self) -> bool:
