@@ -70,3 +70,17 @@ def test_the_cell_is_said_to_hold_the_fix_only_if_the_host_will_take_it(
     assert (reply["status"] == "error") == bool(ending)
     assert bool(reply.get("payload")) == ("now holds the fixed code" in words(shown)) == rewrites
     assert ("tf.sin(x)" in words(shown).partition("replace it with")[2]) != rewrites
+
+
+def test_a_cell_with_await_gets_the_edits_to_modules_too(ask, tmp_path):
+    run, _ = ask
+    path = tmp_path / "waves.py"
+    path.write_text(before := "import numpy as np\ndef wave(x):\n    return np.sin(x)\n")
+    run(f"import asyncio, sys\nsys.path.insert(0, {str(tmp_path)!r})\nimport waves")
+    cell = "await asyncio.sleep(0)\ny = tf.function(waves.wave)(tf.ones(2))"
+    said = words(run(f"%%tfcheck --fix-all --write-modules\n{cell}")[1])
+    assert "only you can run it again" in said
+    assert path.read_text() != before
+    assert run(cell)[0]["status"] == "ok"
+    run("%tfcheck undo")
+    assert path.read_text() == before

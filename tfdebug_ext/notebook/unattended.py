@@ -31,8 +31,13 @@ def fix(fixer: Fixer, result: Result, earlier: Again | None, outcome: Any) -> bo
         output.say([f"Stopped after {MAX_ROUNDS} rounds of fixes."])
         return False
     if not hosts.can_run_again(fixer.shell, report.source(report.cell).text):
-        new = report.fixed_cells(fixes)
-        _hand_over(fixer, {n: (report.source(n), Source(new[n], n)) for n in new}, result, outcome)
+        if any(fix.files for fix in fixes):
+            # A file and the code that came from it change together, and can be undone.
+            fixer.apply_without_running(result, fixes)
+        else:
+            new = report.fixed_cells(fixes)
+            texts = {n: (report.source(n), Source(new[n], n)) for n in new}
+            _hand_over(fixer, texts, result, outcome)
         output.say([AWAITS])
         return False
     while fixes and len(passed_over) < MAX_TAKEN_BACK:
