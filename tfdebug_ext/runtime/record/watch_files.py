@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import sysconfig
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -20,11 +22,11 @@ _TF = "tensorflow.python"
 _OPENERS = ("builtins:open", "io:open", "IPython.core.interactiveshell:io_open")
 _OPENING_CLASSES = (f"{_TF}.lib.io.file_io:FileIO", "h5py:File")
 _WRITERS = (
-    *("os:remove", "os:unlink"),
     *("tensorflow:io.write_file", "tensorflow:summary.create_file_writer"),
     "tensorflow:io.gfile.remove",
 )
 _MOVERS = ("os:rename", "os:replace", "tensorflow:io.gfile.rename")
+_Path = (str, bytes, os.PathLike)
 _STANDARD = sysconfig.get_path("stdlib")
 _OURS = str(Path(__file__).parents[2])
 
@@ -33,6 +35,11 @@ class FileWatcher:
     def __init__(self, before_effect: Callable[[str], None] = lambda effect: None) -> None:
         self._before_effect = before_effect
         self._existed: dict[str, bool] = {}
+        self._began = time.time_ns()
+        self._folders: dict[str, bool] = {}
+        """Those that the run made or took away, and whether each was there before."""
+        self._unplaced: list[str] = []
+        """Older files that were removed from an open folder, whose path is not known yet."""
         self._databases: dict[str, object] = {}
         self._programs: list[str] = []
         self._new_models: dict[str, bool] = {}
@@ -49,6 +56,12 @@ class FileWatcher:
             observe(target, self._write)
         for target in _MOVERS:
             observe(target, self._move)
+        # `shutil.rmtree` is seen through these, under whatever name it was imported.
+        observe("os:remove", self._unlink)
+        observe("os:unlink", self._unlink)
+        observe("os:rmdir", self._remove_empty)
+        observe("os:mkdir", self._make_folder)
+        observe("tensorflow:io.gfile.rmtree", self._remove_folder)
         observe("tensorflow:io.gfile.copy", lambda src, dst, *a, **k: self._write(dst))
         observe("tensorflow:io.TFRecordWriter.__init__", lambda _, path, *a, **k: self._write(path))
         observe(f"{_TF}.checkpoint.checkpoint:TrackableSaver.save", self._save)
@@ -71,7 +84,12 @@ class FileWatcher:
         files = [p for p, existed in self._existed.items() if existed or os.path.exists(p)]
         files = [path for path in files if not os.path.abspath(path).startswith(passing)]
         files += (path for path, stamp in self._databases.items() if _stamp(path) != stamp)
-        return [*(f"`{_shown(path)}` (a file)" for path in files), *self._programs]
+        folders = (path for path, existed in self._folders.items() if existed)
+        return [
+            *(f"`{_shown(path)}` (a folder)" for path in folders),
+            *(f"`{_shown(path)}` (a file)" for path in (*files, *self._unplaced)),
+            *self._programs,
+        ]
 
     def _open(self, file: Any = None, mode: Any = "r", *args: Any, **kwargs: Any) -> None:
         if set(str(mode)) & set("wax+"):
@@ -99,8 +117,45 @@ class FileWatcher:
             self._new_models[_folder(export_dir)] = True
 
     def _move(self, src: Any, dst: Any, *args: Any, **kwargs: Any) -> None:
+        self._remove_folder(src)
         self._write(src)
         self._write(dst)
+
+    def _unlink(self, path: Any, *, dir_fd: int | None = None) -> None:
+        if dir_fd is None:
+            self._write(path)
+        elif not self._unplaced and _for_the_user() and self._is_older(path, dir_fd):
+            self._before_effect(f"`{os.fsdecode(path)}` (a file)")
+            self._unplaced.append(os.fsdecode(path))
+
+    def _make_folder(self, path: Any, *args: Any, **kwargs: Any) -> None:
+        if isinstance(path, _Path) and not os.path.exists(path):
+            self._folders.setdefault(os.path.abspath(os.fsdecode(path)), False)
+
+    def _remove_empty(self, path: Any, *, dir_fd: int | None = None) -> None:
+        """`os.removedirs` also tries the folders above, which stay unless they are empty."""
+        with contextlib.suppress(OSError, TypeError):
+            if dir_fd is None and not os.listdir(path):
+                self._remove_folder(path)
+
+    def _remove_folder(self, path: Any) -> None:
+        if not (isinstance(path, _Path) and os.path.isdir(path) and _for_the_user()):
+            return
+        path = os.path.abspath(os.fsdecode(path))
+        was_emptied, self._unplaced = bool(self._unplaced), []
+        if path in self._folders or self._existed.get(path) is False or _is_cache(path):
+            return
+        inside = (os.path.join(at, name) for at, _, files in os.walk(path) for name in files)
+        if was_emptied or self._is_older(path) or any(map(self._is_older, inside)):
+            self._before_effect(f"`{_shown(path)}` (a folder)")
+            self._folders[path] = True
+
+    def _is_older(self, path: Any, dir_fd: int | None = None) -> bool:
+        """Was it there before the run? Native code makes files that no hook sees."""
+        try:
+            return os.lstat(path, dir_fd=dir_fd).st_ctime_ns < self._began
+        except OSError:
+            return False
 
     def _write(self, *args: Any, **kwargs: Any) -> None:
         path: Any = next(iter((*args, *kwargs.values())), None)
@@ -109,13 +164,10 @@ class FileWatcher:
         if not isinstance(path, str | bytes | os.PathLike) or len(self._existed) >= MAX_FILES:
             return
         path = os.path.abspath(os.fsdecode(path))
-        is_cache = path.startswith(
-            tuple(os.path.expanduser(f"~/.{n}/") for n in ("cache", "keras"))
-        )
         if (
             path not in self._existed
             and path != os.devnull
-            and not is_cache
+            and not _is_cache(path)
             and not os.path.isdir(path)
             and _for_the_user()
         ):
@@ -128,6 +180,10 @@ class FileWatcher:
             words = " ".join(map(os.fsdecode, parts))
             self._before_effect("a program that it starts")
             self._programs.append(f"what `{words[:40].replace('`', ' ')}` did")
+
+
+def _is_cache(path: str) -> bool:
+    return path.startswith(tuple(os.path.expanduser(f"~/.{n}/") for n in ("cache", "keras")))
 
 
 def _folder(path: Any) -> str:
