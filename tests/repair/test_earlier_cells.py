@@ -1,5 +1,6 @@
 """An edit to an earlier cell takes effect, and costs no weights, training or download."""
 
+import pytest
 from support.editing import fix, told
 
 from tfdebug_ext.views.html import to_html
@@ -356,3 +357,77 @@ def test_weights_in_a_modules_list_are_carried_over_or_named(nb):
     nb.run("%tfcheck undo")
     ran = fix(nb, "pass", {"tf.zeros(width)": "tf.zeros(width + 1)"})
     assert "it would lose `stack.kernels[0]`, `stack.kernels[1]`" in told(ran)
+
+
+@pytest.mark.parametrize(
+    "making",
+    [
+        "class Tuner:\n    def __call__(self):\n        w.assign_add(1)\n        return source()\n"
+        "tuner = Tuner()\ndata = tuner()",
+        "def train():\n    w.assign_add(1)\n    return source()\n"
+        "data = source().take(0)\n%time data = train()",
+        "def make():\n    %time w.assign_add(1)\n    return source()\ndata = make()",
+    ],
+    ids=["an instance", "bound under a magic", "done under a magic"],
+)
+def test_training_that_is_out_of_plain_sight_waits_for_consent(nb, making):
+    nb.run("w, source = tf.Variable(0), lambda: tf.data.Dataset.range(1, 3)")
+    nb.run(f"def scale(x):\n    return x * 2\n{making}\ndata = data.map(scale)")
+    assert "has to run again, and may train" in told(fix(nb, "pass", {"x * 2": "x * 3"}))
+    assert nb.value("int(w)") == 1
+    nb.run("%tfcheck proceed")
+    assert nb.value("[int(n) for n in data]") == [3, 6]
+
+
+def test_later_lines_of_init_follow_a_changed_attribute(nb):
+    nb.run("""
+        class Grid(tf.Module):
+            def __init__(self):
+                self.n = 2
+                self.w = tf.Variable(0.0)
+                self.cells = self.n * self.n
+                self.label = f"{self.cells} cells"
+                self.edge = self.around()
+            def around(self):
+                return 4 * self.n
+        grid = Grid()
+    """)
+    nb.run("w = grid.w\nw.assign(7.0)")
+    fix(nb, "pass", {"self.n = 2": "self.n = 3"})
+    assert nb.value("grid.n, grid.cells, grid.label, grid.edge") == (3, 9, "9 cells", 12)
+    assert nb.value("grid.w is w, float(w)") == (True, 7)
+
+
+def test_a_later_line_of_init_sees_the_first_value_of_what_becomes_a_variable(nb):
+    nb.run("""
+        class Meter(tf.Module):
+            def __init__(self):
+                self.total = tf.ones(())
+                self.start = self.total * 2
+                self.parts = {"total": self.total}
+        meter = Meter()
+    """)
+    nb.run("meter.total += 4")
+    fix(nb, "pass", {"tf.ones(())": "tf.Variable(tf.ones(()))"})
+    assert nb.value("float(meter.total), float(meter.start)") == (5, 2)
+    assert nb.value("meter.parts['total'] is meter.total")
+
+
+def test_a_later_line_of_init_does_not_empty_a_buffer_or_draw_again_unasked(nb):
+    nb.run("""
+        class Replay:
+            def __init__(self):
+                self.size = 2
+                self.rows = np.zeros(self.size)
+                self.noise = np.random.rand(3) * self.size
+                self.last = self.size - 1
+            def store(self, row):
+                self.rows[0] = row
+        replay = Replay()
+    """)
+    nb.run("replay.store(7)")
+    ran = fix(nb, "pass", {"size = 2": "size = 3"})
+    assert "Not applied yet: `replay` would get `noise`, `rows` anew" in told(ran)
+    assert nb.value("replay.rows.tolist()") == [7, 0]
+    nb.run("%tfcheck proceed")
+    assert nb.value("replay.rows.tolist(), replay.last") == ([0, 0, 0], 2)

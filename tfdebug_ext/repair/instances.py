@@ -12,7 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfdebug_ext.analysis.scopes import reads_of
-from tfdebug_ext.analysis.syntax import Definition, find, parameters
+from tfdebug_ext.analysis.syntax import Definition, find, is_store, last_name, parameters
+from tfdebug_ext.model.reachable import reachable
 from tfdebug_ext.model.source import Source
 from tfdebug_ext.repair import statements
 from tfdebug_ext.repair.live_edit import Runner
@@ -35,6 +36,8 @@ class Refit:
     steps: tuple[ast.stmt, ...]
     values: dict[str, Any]
     """`self`, and the other local names that the steps start from."""
+    reset: list[str]
+    """The attributes whose gathered or drawn values are lost to lines that were not edited."""
 
     @property
     def attributes(self) -> list[str]:
@@ -60,6 +63,7 @@ def methods(node: ast.AST | None) -> dict[str, Definition]:
 class MethodEdit:
     def __init__(self, source: Source, old: Definition | None, new: Definition) -> None:
         self._source, self._method = source, new
+        self._gathered: dict[type, set[str]] = {}
         self._old = list(statements.flatten(source, old.body if old else ()))
         self._new = list(statements.flatten(source, new.body))
         extra = (new.args.vararg, new.args.kwarg)
@@ -116,10 +120,16 @@ class MethodEdit:
         steps: dict[Statement, Statement] = {}
         fresh: set[str] = set()
         for statement in self._new:
-            if statement in self.changed or fresh & reads_of(statement.whole):
+            if statement in self.changed or fresh & self._uses(statement, program):
                 kept = [old for old in removed if restored or self._is_alive(old, held)]
+                stored = {f".{name}" for name in self._sets(statement, program)}
+                later = self._new[self._new.index(statement) + 1 :]
+                if _makes_variable(statement) and any(
+                    stored & self._uses(s, program) for s in later
+                ):
+                    kept = []  # Those lines need its first value. The present one is carried over.
                 steps[statement] = statements.keeping_value(statement, kept)
-                fresh |= statement.binds
+                fresh |= statement.binds | stored
         needed: set[str] = set()
         for statement in reversed(self._new):
             if statement.binds & needed - values.keys():
@@ -130,7 +140,42 @@ class MethodEdit:
         if not needed <= values.keys() or not all(_can_repeat(s, program) for s in ordered):
             raise NeedsRebuilding
         given = {self._self: instance} | {name: values[name] for name in sorted(needed)}
-        return Refit(instance, self._source, owner.__name__, ordered, given)
+        if (kind := type(instance)) not in self._gathered:
+            self._gathered[kind] = program.changed_later({b.__name__ for b in kind.__mro__}, MAKERS)
+        gathered = self._gathered[kind]
+        reset = (
+            attribute
+            for statement in steps
+            if statement not in self.changed
+            for attribute in self._sets(statement, program)
+            if attribute in held and (attribute in gathered or _draws(statement))
+        )
+        return Refit(instance, self._source, owner.__name__, ordered, given, sorted({*reset}))
+
+    def _sets(self, statement: Statement, program: CallGraph) -> list[str]:
+        return [part.attr for part in self._attributes(statement, program) if is_store(part)]
+
+    def _uses(self, statement: Statement, program: CallGraph) -> set[str]:
+        """The local names that it reads, and as `.name` the attributes that it reads or sets."""
+        own = self._attributes(statement, program)
+        return {*reads_of(statement.whole), *(f".{attribute.attr}" for attribute in own)}
+
+    def _attributes(self, statement: Statement, program: CallGraph) -> list[ast.Attribute]:
+        """Each `self.name` in a statement, and in the methods and properties that it runs."""
+
+        def own(node: ast.AST) -> list[ast.Attribute]:
+            found = (part for part in ast.walk(node) if isinstance(part, ast.Attribute))
+            return [a for a in found if getattr(a.value, "id", None) == self._self]
+
+        def run_by(attribute: ast.Attribute) -> list[ast.Attribute]:
+            body = program.bodies([attribute.attr]) if attribute.attr not in handed_on else []
+            return [found for part in body for found in own(part)]
+
+        # A method that is only handed on, as to `tf.function`, reads the object later.
+        calls = [part for part in ast.walk(statement.whole) if isinstance(part, ast.Call)]
+        wrapping = (call for call in calls if last_name(call.func) in ("function", "partial"))
+        handed_on = {a.attr for c in wrapping for a in c.args[:1] if isinstance(a, ast.Attribute)}
+        return reachable(own(statement.whole), run_by)
 
     def _assigned(self, node: ast.stmt) -> Iterable[tuple[str, ast.expr]]:
         """Each `self.name = value` that a statement makes."""
@@ -155,6 +200,18 @@ class MethodEdit:
     def _is_alive(self, old: Statement, held: dict[str, Any]) -> bool:
         names = [name for name, _ in self._assigned(old.node)]
         return all(name in held and not dead_tensors.is_dead(held[name]) for name in names)
+
+
+def _makes_variable(statement: Statement) -> bool:
+    value = getattr(statement.node, "value", None)
+    return isinstance(value, ast.Call) and last_name(value.func) == "Variable"
+
+
+def _draws(statement: Statement) -> bool:
+    """Does it make random numbers that no variable holds? A variable's value is carried over."""
+    spelled = (ast.unparse(call.func) for call in find(statement.node, ast.Call))
+    is_random = any("random" in name or "rng." in name for name in spelled)
+    return is_random and not {"Variable", "add_weight"} & statements.calls(statement.node)
 
 
 def _can_repeat(node: ast.stmt, program: CallGraph) -> bool:

@@ -142,12 +142,19 @@ class Plan:
 
     def questions(self) -> list[str]:
         """What the user must agree to before anything runs."""
-        return [
+        work = [
             f"{statement.label} has to run again, and may train, download or use a file"
             for level in self._levels.values()
             for statement in level.reruns.chosen
             if level.reruns.is_work(statement)
         ]
+        resets = (
+            f"{self._name(refit.instance)} would get {names(refit.reset)} anew, "
+            "without what is stored there now"
+            for refit in self._refits
+            if refit.reset
+        )
+        return [*work, *dict.fromkeys(resets)]
 
     def words(self) -> Iterator[str]:
         levels = self._levels.values()

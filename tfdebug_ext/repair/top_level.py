@@ -9,7 +9,6 @@ from functools import cached_property
 from types import ModuleType
 from typing import Any
 
-from tfdebug_ext.analysis.syntax import parse
 from tfdebug_ext.model.source import Source
 from tfdebug_ext.repair import statements
 from tfdebug_ext.repair.cells import Cells, line_map, user_names
@@ -51,7 +50,7 @@ class Kernel:
 
     def tree(self, source: Source) -> ast.Module:
         if source not in self._trees:
-            self._trees[source] = tree = parse(source) or ast.Module([], [])
+            self._trees[source] = tree = statements.as_run(source)
             if source.file:
                 tree.body = [node for node in tree.body if not _is_for_scripts(node)]
             elif self._stop and source.cell == self.checked.cell:
