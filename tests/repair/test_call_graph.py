@@ -4,7 +4,7 @@ import ast
 
 import pytest
 
-from tfdebug_ext.repair.statements import CallGraph
+from tfdebug_ext.repair.call_graph import CallGraph
 
 INNER = "def make():\n    def step():\n        optimizer.apply_gradients(pairs)\n    "
 

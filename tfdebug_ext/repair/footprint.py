@@ -12,8 +12,8 @@ from tfdebug_ext.analysis.scopes import reads_of, writes_of
 from tfdebug_ext.analysis.syntax import find, last_name, parse
 from tfdebug_ext.model.reachable import reachable
 from tfdebug_ext.model.source import Source
+from tfdebug_ext.repair.call_graph import CallGraph
 from tfdebug_ext.repair.statements import (
-    CallGraph,
     Defined,
     Statement,
     changed_by,

@@ -16,8 +16,9 @@ from tfdebug_ext.analysis.syntax import Definition, find, is_store, last_name, p
 from tfdebug_ext.model.reachable import reachable
 from tfdebug_ext.model.source import Source
 from tfdebug_ext.repair import statements
+from tfdebug_ext.repair.call_graph import CallGraph
 from tfdebug_ext.repair.live_edit import Runner
-from tfdebug_ext.repair.statements import CallGraph, Statement
+from tfdebug_ext.repair.statements import Statement
 from tfdebug_ext.runtime.objects import user_owned
 from tfdebug_ext.runtime.state import built_objects, dead_tensors
 

@@ -15,13 +15,14 @@ from typing import Any
 from tfdebug_ext.analysis.syntax import last_name
 from tfdebug_ext.model.words import names
 from tfdebug_ext.repair import instances, statements
+from tfdebug_ext.repair.call_graph import CallGraph
 from tfdebug_ext.repair.cells import user_names
 from tfdebug_ext.repair.files import shown
 from tfdebug_ext.repair.instances import MAKERS, MethodEdit, NeedsRebuilding, Refit
 from tfdebug_ext.repair.live_edit import Redefinition, Runner
 from tfdebug_ext.repair.modules import ModuleEdit, own_namespaces
 from tfdebug_ext.repair.moving import Move
-from tfdebug_ext.repair.statements import CallGraph, Statement
+from tfdebug_ext.repair.statements import Statement
 from tfdebug_ext.repair.top_level import Kernel, TextEdit, TopLevel
 from tfdebug_ext.runtime.objects.referrers import ReferrerGraph
 from tfdebug_ext.runtime.state import built_objects, dead_tensors, slots, weights

@@ -6,7 +6,8 @@ import ast
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from tfdebug_ext.repair.statements import LOOPS, CallGraph, Defined, Statement
+from tfdebug_ext.repair.call_graph import CallGraph
+from tfdebug_ext.repair.statements import LOOPS, Defined, Statement
 from tfdebug_ext.runtime.objects import referrers as objects
 from tfdebug_ext.runtime.objects.referrers import ReferrerGraph
 

@@ -11,11 +11,12 @@ from typing import Any
 
 from tfdebug_ext.model.source import Source
 from tfdebug_ext.repair import statements
+from tfdebug_ext.repair.call_graph import CallGraph
 from tfdebug_ext.repair.cells import Cells, line_map, user_names
 from tfdebug_ext.repair.live_edit import Runner
 from tfdebug_ext.repair.modules import ModuleEdit
 from tfdebug_ext.repair.reruns import Reruns
-from tfdebug_ext.repair.statements import LOOPS, CallGraph, Defined, Statement
+from tfdebug_ext.repair.statements import LOOPS, Defined, Statement
 from tfdebug_ext.runtime.objects import referrers as objects
 from tfdebug_ext.runtime.objects.referrers import ReferrerGraph
 from tfdebug_ext.runtime.state import dead_tensors, slots
