@@ -173,7 +173,7 @@ class MethodEdit:
             return [found for part in body for found in own(part)]
 
         # A method that is only handed on, as to `tf.function`, reads the object later.
-        calls = [part for part in ast.walk(statement.whole) if isinstance(part, ast.Call)]
+        calls = find(statement.whole, ast.Call)
         wrapping = (call for call in calls if last_name(call.func) in ("function", "partial"))
         handed_on = {a.attr for c in wrapping for a in c.args[:1] if isinstance(a, ast.Attribute)}
         return reachable(own(statement.whole), run_by)

@@ -42,8 +42,7 @@ def place_of(refused: RefusedOp, scene: Scene) -> tuple[str, Location | None]:
 def last_call(scene: Scene, method: str) -> ast.Call | None:
     """Returns the newest call of a method that stands before the failure in the notebook."""
     trees = scene.program.trees_with(scene.statement)
-    calls = (call for tree in trees for call in syntax.find(tree, ast.Call))
-    found = [call for call in calls if symbols.is_method_call(call, method)]
+    found = [c for c in syntax.find(trees, ast.Call) if symbols.is_method_call(c, method)]
     own = syntax.root(scene.statement)
     last = syntax.last_line(scene.statement)
     return next((c for c in reversed(found) if syntax.root(c) is not own or c.lineno <= last), None)

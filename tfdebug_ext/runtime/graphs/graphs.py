@@ -217,8 +217,7 @@ def kinds_and_names(graph: Any) -> Iterator[tuple[str, str]]:
 
 def op_types(graph: Any) -> set[str]:
     """Returns those in a graph and in the functions that it calls."""
-    called = (function.cached_definition.node_def for function in graph._functions.values())
-    return {op.type for op in graph.get_operations()} | {n.op for nodes in called for n in nodes}
+    return {kind for kind, _ in kinds_and_names(graph)}
 
 
 def has_random_ops(graph: Any) -> bool:

@@ -161,7 +161,7 @@ class FileWatcher:
         path: Any = next(iter((*args, *kwargs.values())), None)
         if type(path).__name__ == "EagerTensor":
             path = path.numpy()
-        if not isinstance(path, str | bytes | os.PathLike) or len(self._existed) >= MAX_FILES:
+        if not isinstance(path, _Path) or len(self._existed) >= MAX_FILES:
             return
         path = os.path.abspath(os.fsdecode(path))
         if (
@@ -176,7 +176,7 @@ class FileWatcher:
 
     def _run(self, command: Any) -> None:
         if _for_the_user() and "-packages" not in _callers()[0] and not self._programs:
-            parts = [command] if isinstance(command, str | bytes | os.PathLike) else command
+            parts = [command] if isinstance(command, _Path) else command
             words = " ".join(map(os.fsdecode, parts))
             self._before_effect("a program that it starts")
             self._programs.append(f"what `{words[:40].replace('`', ' ')}` did")

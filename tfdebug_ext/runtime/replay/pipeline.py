@@ -18,7 +18,7 @@ from tfdebug_ext.model.reachable import reachable
 from tfdebug_ext.model.source import Frame, Locate
 from tfdebug_ext.model.values import NoValues
 from tfdebug_ext.runtime.graphs import datasets
-from tfdebug_ext.runtime.graphs.graphs import held_type, kinds_and_names, read_variable
+from tfdebug_ext.runtime.graphs.graphs import held_type, op_types, read_variable
 from tfdebug_ext.runtime.objects import symbols
 from tfdebug_ext.runtime.record.windows import with_handle
 from tfdebug_ext.runtime.replay.interpreter import Values
@@ -120,5 +120,5 @@ def _is_dense(dataset: Any) -> bool:
 def _has_effects(stage: Any) -> bool:
     words = [type(stage).__name__]
     for graph in (wrapper.function.graph for wrapper in stage._functions()):
-        words += (kind for kind, _ in kinds_and_names(graph))
+        words += op_types(graph)
     return any(map(_HAS_EFFECTS.search, words))
